@@ -1,0 +1,1 @@
+"""Fit a trained neural network onto an edge chip."""

@@ -1,0 +1,1 @@
+"""Quantizer arithmetic, ranges, rounding and the fake-quant modules."""

@@ -1,0 +1,47 @@
+"""What a reader is asked for, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from mpplanner.data.binding import Batch, Signature
+from mpplanner.graph.model import Graph
+
+if TYPE_CHECKING:
+    from mpplanner.runnable.program import Program
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller knows about the model's inputs."""
+
+    # The first batch of the user's data bound to a signature, or None when there is no data.
+    first_batch: Callable[[Signature], Batch | None] = lambda signature: None
+    # Shapes by input name, or by position. Their sample axis may have any length.
+    input_shapes: Mapping[str | int, tuple[int, ...]] = field(default_factory=dict)
+
+
+class Source(Protocol):
+    """A model that has been read."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def signature(self) -> Signature: ...
+
+    def program(self) -> Program:
+        """The runnable form. Raises ModelError, naming the node, if an op cannot be run."""
+
+    def values(self, name: str) -> np.ndarray | None:
+        """A constant's values as the model holds them, or None if it has only shapes."""
+
+    def fingerprint(self) -> str:
+        """A digest of the weights before any folding, the same on every machine."""
+
+    def example(self) -> Any:
+        """JSON-ready facts that let this reader read the model the same way without data."""

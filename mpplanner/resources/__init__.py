@@ -1,0 +1,1 @@
+"""Counting: bytes, cuts, arenas and bit operations. Imports no framework."""
