@@ -1,0 +1,13 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of third-party models and samples that may lie beside the checkout."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("third-party test data is not present at ../shared/data")
+    return SHARED_DATA
