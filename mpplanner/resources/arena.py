@@ -1,0 +1,51 @@
+"""Place a dataflow's buffers and scratch in one block of memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mpplanner.resources.dataflow import Dataflow, align, lifetimes
+from mpplanner.resources.packing import Block, height, pack
+
+
+@dataclass(frozen=True)
+class Arena:
+    size: int
+    offsets: tuple[int, ...]  # per buffer
+    scratch_offsets: tuple[int, ...]  # per task
+
+
+def place(
+    flow: Dataflow,
+    order: Sequence[int],
+    alignment: int = 1,
+    allocator: Callable[[Sequence[Block]], list[int]] = pack,
+) -> Arena:
+    """Offsets for `order`. A buffer taken over in place shares its offset with its heir."""
+    lives = lifetimes(flow, order)
+    taken_from = {heir: buffer for buffer, heir in lives.heirs.items()}
+    blocks: list[Block] = []
+    block_of: dict[int, int] = {}
+    for head in range(len(flow.sizes)):
+        if head in taken_from:
+            continue
+        chain = [head]
+        while chain[-1] in lives.heirs:
+            chain.append(lives.heirs[chain[-1]])
+        block_of |= dict.fromkeys(chain, len(blocks))
+        size = align(max(flow.sizes[buffer] for buffer in chain), alignment)
+        blocks.append(Block(lives.first[head], lives.last[chain[-1]], size))
+
+    scratch_of: dict[int, int] = {}
+    for step, index in enumerate(order):
+        if flow.tasks[index].scratch:
+            scratch_of[index] = len(blocks)
+            blocks.append(Block(step, step, align(flow.tasks[index].scratch, alignment)))
+
+    offsets = allocator(blocks)
+    return Arena(
+        height(blocks, offsets),
+        tuple(offsets[block_of[buffer]] for buffer in range(len(flow.sizes))),
+        tuple(offsets[scratch_of[i]] if i in scratch_of else 0 for i in range(len(flow.tasks))),
+    )

@@ -1,0 +1,115 @@
+"""Tasks and buffers as plain numbers, and what is alive at each step of an order.
+
+A step is a position in the order. Lifetimes include both their first and their last step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+
+@dataclass(frozen=True)
+class Task:
+    """One step of work, over buffers named by their index in `Dataflow.sizes`."""
+
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    # Reads of the same size as writes[0], which it may take over at their last use.
+    overwrites: tuple[int, ...] = ()
+    scratch: int = 0  # bytes alive only while it runs
+
+
+@dataclass(frozen=True)
+class Dataflow:
+    """Each buffer has at most one writer; one with none is alive from the first step."""
+
+    sizes: tuple[int, ...]
+    tasks: tuple[Task, ...]  # in an order that runs
+    kept: frozenset[int]  # alive until the last step
+
+    @cached_property
+    def writers(self) -> dict[int, int]:
+        return {buffer: index for index, task in enumerate(self.tasks) for buffer in task.writes}
+
+    @cached_property
+    def predecessors(self) -> tuple[tuple[int, ...], ...]:
+        """For each task, the tasks whose results it reads."""
+        writers = self.writers
+        return tuple(
+            tuple({writers[b]: None for b in task.reads if b in writers and writers[b] != index})
+            for index, task in enumerate(self.tasks)
+        )
+
+    def runs_in(self, order: Sequence[int]) -> bool:
+        """True if `order` holds each task once, after those that it depends on."""
+        if sorted(order) != list(range(len(self.tasks))):
+            return False
+        step = {task: position for position, task in enumerate(order)}
+        return all(step[p] < step[task] for task in order for p in self.predecessors[task])
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    """Per buffer, its first and last step; and the buffer that takes each one over in place."""
+
+    first: list[int]
+    last: list[int]
+    heirs: dict[int, int]
+
+    def last_counted(self, buffer: int) -> int:
+        """The last step at which the buffer takes memory that its heir does not."""
+        return self.last[buffer] - (buffer in self.heirs)
+
+
+def lifetimes(flow: Dataflow, order: Sequence[int]) -> Lifetimes:
+    first = [0] * len(flow.sizes)
+    last = [0] * len(flow.sizes)
+    for step, index in enumerate(order):
+        task = flow.tasks[index]
+        for buffer in task.writes:
+            first[buffer] = last[buffer] = step
+        for buffer in task.reads:
+            last[buffer] = step
+    for buffer in flow.kept:
+        last[buffer] = max(0, len(order) - 1)
+    heirs = {}
+    for step, index in enumerate(order):
+        task = flow.tasks[index]
+        for buffer in task.overwrites:
+            if last[buffer] == step and buffer not in flow.kept:
+                heirs[buffer] = task.writes[0]
+                break
+    return Lifetimes(first, last, heirs)
+
+
+def cuts(flow: Dataflow, order: Sequence[int]) -> list[tuple[int, ...]]:
+    """Per step, the buffers that occupy memory. One taken over in place is left out."""
+    lives = lifetimes(flow, order)
+    alive: list[list[int]] = [[] for _ in order]
+    for buffer, first in enumerate(lives.first):
+        for cut in alive[first : lives.last_counted(buffer) + 1]:
+            cut.append(buffer)
+    return [tuple(cut) for cut in alive]
+
+
+def loads(flow: Dataflow, order: Sequence[int]) -> list[int]:
+    """Per step, the bytes of its cut and its scratch."""
+    lives = lifetimes(flow, order)
+    change = [0] * (len(order) + 2)
+    for buffer, size in enumerate(flow.sizes):
+        change[lives.first[buffer]] += size
+        change[lives.last_counted(buffer) + 1] -= size
+    live = accumulate(change)
+    return [cut + flow.tasks[index].scratch for index, cut in zip(order, live, strict=False)]
+
+
+def peak(flow: Dataflow, order: Sequence[int]) -> int:
+    """The largest load of any step. With no tasks, the buffers simply all exist."""
+    return max(loads(flow, order), default=sum(flow.sizes))
+
+
+def align(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
