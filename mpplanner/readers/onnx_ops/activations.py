@@ -1,0 +1,105 @@
+"""Activation functions, and the softmax family."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mpplanner.readers.onnx_ops.entry import Family, Operator, Site
+
+OPS = Family()
+
+OPS.add_plain(
+    {
+        "HardSwish": F.hardswish,
+        "Mish": F.mish,
+        "Relu": torch.relu,
+        "Sigmoid": torch.sigmoid,
+        "Softplus": F.softplus,
+        "Softsign": F.softsign,
+        "Tanh": torch.tanh,
+    }
+)
+
+
+@OPS.add("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return F.celu(x, alpha)
+
+
+@OPS.add("Clip", settings=("min", "max"))
+def clip(
+    x: Tensor, min: float | list[float] | None = None, max: float | list[float] | None = None
+) -> Tensor:
+    low, high = (bound[0] if isinstance(bound, list) else bound for bound in (min, max))
+    return x if low is None and high is None else x.clamp(low, high)
+
+
+@OPS.add("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return F.elu(x, alpha)
+
+
+@OPS.add("Gelu", approximate=("none", "tanh"))
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    return F.gelu(x, approximate=approximate)
+
+
+@OPS.add("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return (alpha * x + beta).clamp(0, 1)
+
+
+@OPS.add("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return F.leaky_relu(x, alpha)
+
+
+@OPS.add("PRelu")
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return torch.where(x < 0, x * slope, x)
+
+
+@OPS.add("Selu")
+def selu(
+    x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070098735548
+) -> Tensor:
+    return gamma * F.elu(x, alpha)
+
+
+@OPS.add("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    return torch.where(x < -lambd, x + bias, torch.where(x > lambd, x - bias, 0)).to(x.dtype)
+
+
+@OPS.add("Swish")
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
+
+
+@OPS.add("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return F.threshold(x, alpha, 0.0)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1)
+
+
+def _over_rows(function: Callable[[Tensor, int], Tensor]) -> Operator:
+    """Before opset 13, a row is everything from `axis` on; since then it is `axis` alone."""
+
+    def apply(x: Tensor, *, site: Site, axis: int | None = None) -> Tensor:
+        if site.opset >= 13:
+            return function(x, -1 if axis is None else axis)
+        return function(x.flatten(1 if axis is None else axis), -1).reshape(x.shape)
+
+    return Operator(apply)
+
+
+OPS["Softmax"] = _over_rows(torch.softmax)
+OPS["LogSoftmax"] = _over_rows(torch.log_softmax)
+OPS["Hardmax"] = _over_rows(_hardmax)

@@ -1,0 +1,96 @@
+"""Convolutions over one, two or three spatial axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import onnx_ir as ir
+import torch.nn.functional as F
+from torch import Tensor
+
+from mpplanner.readers.onnx_ops.entry import Family
+from mpplanner.readers.onnx_ops.windows import AUTO_PADS, Ints, pad_last_axes, slides, split_padding
+
+OPS = Family()
+
+_FORWARD: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
+_TRANSPOSED: dict[int, Callable[..., Tensor]] = {
+    1: F.conv_transpose1d,
+    2: F.conv_transpose2d,
+    3: F.conv_transpose3d,
+}
+
+
+def too_many_axes(node: ir.Node) -> str | None:
+    data = node.inputs[0]
+    rank = len(data.shape) - 2 if data is not None and data.shape is not None else 0
+    if max(rank, len(node.attributes.get_ints("kernel_shape", ()))) > 3:
+        return f"{node.op_type} is implemented for at most three spatial axes"
+    return None
+
+
+@OPS.add("Conv", refusal=too_many_axes, auto_pad=AUTO_PADS)
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    axes = slides(
+        x.shape[2:],
+        weight.shape[2:],
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+    )
+    padding = [axis.before for axis in axes]
+    # torch pads both ends alike, which serves whenever it yields the same windows.
+    if any(replace(axis, after=axis.before).count != axis.count for axis in axes):
+        x = pad_last_axes(x, [(axis.before, axis.after) for axis in axes])
+        padding = [0] * len(axes)
+    return _FORWARD[len(axes)](x, weight, bias, strides or 1, padding, dilations or 1, group)
+
+
+@OPS.add("ConvTranspose", refusal=too_many_axes, auto_pad=AUTO_PADS)
+def conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Tensor:
+    rank = x.ndim - 2
+    strides = strides or [1] * rank
+    dilations = dilations or [1] * rank
+    crops = []  # what to take off each end of the uncropped result
+    for axis, (size, kernel) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
+        extra = output_padding[axis] if output_padding else 0
+        before, after = (pads[axis], pads[axis + rank]) if pads else (0, 0)
+        if output_shape or auto_pad.startswith("SAME"):
+            full = (size - 1) * strides[axis] + (kernel - 1) * dilations[axis] + 1 + extra
+            total = full - (output_shape[axis - rank] if output_shape else size * strides[axis])
+            before, after = split_padding(total, auto_pad) if total >= 0 else (0, total)
+        crops.append((before, after - extra))
+    transposed = _TRANSPOSED[rank]
+    padding = [before for before, _ in crops]
+    added = [before - after for before, after in crops]
+    if all(0 <= amount < stride for amount, stride in zip(added, strides, strict=True)):
+        return transposed(x, weight, bias, strides, padding, added, group, dilations)
+    y = transposed(x, weight, None, strides, 0, 0, group, dilations)
+    y = pad_last_axes(y, [(-before, -after) for before, after in crops])
+    return y if bias is None else y + bias.reshape(-1, *[1] * rank)

@@ -1,0 +1,83 @@
+"""The geometry of a sliding window, which convolutions and pools share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch.nn.functional as F
+from torch import Tensor
+
+Ints = Sequence[int]
+
+AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window moves along one axis of `size` elements, padded `before` and `after`."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def count(self) -> int:
+        """How many places the window takes."""
+        room = self.before + self.size + self.after - self.span
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        count = -(-room // self.stride) + 1
+        starts_in_padding = (count - 1) * self.stride >= self.before + self.size
+        return count - starts_in_padding
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches past the input's end; negative if it stops short."""
+        return (self.count - 1) * self.stride + self.span - self.before - self.size
+
+
+def slides(
+    sizes: Ints,
+    kernel_shape: Ints,
+    *,
+    strides: Ints | None = None,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> list[Slide]:
+    """One `Slide` per spatial axis, from a node's attributes."""
+    result = []
+    for axis, (size, kernel) in enumerate(zip(sizes, kernel_shape, strict=True)):
+        stride = strides[axis] if strides else 1
+        dilation = dilations[axis] if dilations else 1
+        before = after = 0
+        if auto_pad.startswith("SAME"):
+            last_start = (size - 1) // stride * stride
+            total = max(last_start + (kernel - 1) * dilation + 1 - size, 0)
+            before, after = split_padding(total, auto_pad)
+        elif pads and auto_pad == "NOTSET":
+            before, after = pads[axis], pads[axis + len(sizes)]
+        result.append(Slide(size, kernel, stride, dilation, before, after, bool(ceil_mode)))
+    return result
+
+
+def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
+    """Padding before and after an axis. Only SAME_UPPER puts an odd element at the end."""
+    half = total // 2
+    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
+
+
+def pad_last_axes(x: Tensor, margins: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
+    """`x` with (before, after) elements added to each of its last axes; negative ones crop."""
+    flat = [amount for margin in reversed(margins) for amount in margin]
+    return F.pad(x, flat, value=value) if any(flat) else x
