@@ -7,7 +7,7 @@ import heapq
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from typing import NamedTuple
 
 WORK = 1_500_000  # neighbours looked at, in all the rounds of one search
@@ -42,34 +42,36 @@ def largest_first(blocks: Sequence[Block]) -> list[int]:
     return _first_fit([block.size for block in blocks], _neighbours(blocks), order)
 
 
-def pack(blocks: Sequence[Block], work: int = WORK) -> list[int]:
+def pack(blocks: Sequence[Block], effort: int = 1) -> list[int]:
     """The lowest placement found. Every offset is a sum of sizes, so alignment carries over.
 
-    Blocks go into the lowest gap in order of priority. Those that end above the peak live size
-    gain priority for the next round, until none does or the work is spent.
+    Two greedy rules take turns, each with its own priorities. Blocks that end up near the top
+    gain priority for the next round, until the peak live size is met or the work is spent.
     """
     goal = peak_live(blocks)
     best = _sweep(blocks, goal)
     lowest = height(blocks, best)
-    pairs = _count_pairs(blocks)
-    if lowest == goal or 2 * pairs > max(work, MOST_NEIGHBOURS * len(blocks)):
+    work = 2 * _count_pairs(blocks) + 8 * len(blocks)
+    if lowest == goal or work > max(effort * WORK, MOST_NEIGHBOURS * len(blocks)):
         return best
     neighbours = _neighbours(blocks)
     sizes = [block.size for block in blocks]
-    priority = [float(size) for size in sizes]
+    by_size = (_first_fit, [float(size) for size in sizes])
+    by_conflicts = (_lowest_first, [float(len(others)) for others in neighbours])
     chance = random.Random(0)
-    rounds = min(ROUNDS * max(1, work // WORK), work // (2 * pairs + 8 * len(blocks)))
-    for _ in range(max(3, rounds)):
+    rounds = max(2, min(effort * ROUNDS, effort * WORK // work))
+    for rule, priority in islice(cycle((by_size, by_conflicts, by_conflicts)), rounds):
         order = sorted(range(len(blocks)), key=priority.__getitem__, reverse=True)
-        offsets = _first_fit(sizes, neighbours, order)
+        offsets = rule(sizes, neighbours, order)
         top = height(blocks, offsets)
         if top < lowest:
             best, lowest = offsets, top
         if lowest == goal:
             break
+        too_high = max(goal, 0.97 * lowest)
         for index, size in enumerate(sizes):
-            if offsets[index] + size > goal:
-                priority[index] *= 1 + chance.random()
+            if offsets[index] + size > too_high:
+                priority[index] *= 1 + chance.random() / 2
     return best
 
 
@@ -104,6 +106,23 @@ def _first_fit(sizes: list[int], neighbours: list[list[int]], order: Iterable[in
             if offsets[other] + sizes[other] > at:
                 at = offsets[other] + sizes[other]
         offsets[index] = at
+    return offsets
+
+
+def _lowest_first(sizes: list[int], neighbours: list[list[int]], order: Iterable[int]) -> list[int]:
+    """Stack next whichever block can lie lowest on those already placed; ties go by `order`."""
+    floors, offsets = [0] * len(sizes), [0] * len(sizes)
+    waiting = [(0, rank, index) for rank, index in enumerate(order)]
+    while waiting:
+        floor, rank, index = waiting[0]
+        if floor < floors[index]:
+            heapq.heapreplace(waiting, (floors[index], rank, index))
+            continue
+        heapq.heappop(waiting)
+        offsets[index], top = floor, floor + sizes[index]
+        for other in neighbours[index]:
+            if floors[other] < top:
+                floors[other] = top
     return offsets
 
 
