@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mpplanner.readers.onnx_ops.entry import Family, Operator, Site
+from mpplanner.readers.onnx_ops.dtypes import widened
+from mpplanner.readers.onnx_ops.entry import Family, Operator, Site, scalar
 
 OPS = Family()
 
@@ -34,8 +35,7 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def clip(
     x: Tensor, min: float | list[float] | None = None, max: float | list[float] | None = None
 ) -> Tensor:
-    low, high = (bound[0] if isinstance(bound, list) else bound for bound in (min, max))
-    return x if low is None and high is None else x.clamp(low, high)
+    return x if min is None and max is None else x.clamp(scalar(min), scalar(max))
 
 
 @OPS.add("Elu")
@@ -46,6 +46,11 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @OPS.add("Gelu", approximate=("none", "tanh"))
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return F.gelu(x, approximate=approximate)
+
+
+@OPS.add("GeGLU", approximate=("none", "tanh"))
+def gated_gelu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
+    return (F.gelu(widened(gate), approximate=approximate) * x).to(x.dtype)
 
 
 @OPS.add("HardSigmoid")
@@ -78,6 +83,11 @@ def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
 @OPS.add("Swish")
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
+
+
+@OPS.add("SwiGLU")
+def gated_swish(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return (swish(widened(gate), alpha=alpha) * x).to(x.dtype)
 
 
 @OPS.add("ThresholdedRelu")

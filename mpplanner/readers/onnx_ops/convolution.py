@@ -1,16 +1,26 @@
-"""Convolutions over one, two or three spatial axes."""
+"""Convolutions over one, two or three spatial axes, and their kin."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Unpack
 
 import onnx_ir as ir
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from mpplanner.readers.onnx_ops.entry import Family
-from mpplanner.readers.onnx_ops.windows import AUTO_PADS, Ints, pad_last_axes, slides, split_padding
+from mpplanner.readers.onnx_ops.windows import (
+    AUTO_PADS,
+    Ints,
+    Window,
+    pad_last_axes,
+    slides,
+    split_padding,
+)
 
 OPS = Family()
 
@@ -36,27 +46,19 @@ def conv(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints | None = None,
     group: int = 1,
     kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **window: Unpack[Window],
 ) -> Tensor:
-    axes = slides(
-        x.shape[2:],
-        weight.shape[2:],
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-    )
+    axes = slides(x.shape[2:], weight.shape[2:], **window)
     padding = [axis.before for axis in axes]
     # torch pads both ends alike, which serves whenever it yields the same windows.
     if any(replace(axis, after=axis.before).count != axis.count for axis in axes):
         x = pad_last_axes(x, [(axis.before, axis.after) for axis in axes])
         padding = [0] * len(axes)
-    return _FORWARD[len(axes)](x, weight, bias, strides or 1, padding, dilations or 1, group)
+    strides = [axis.stride for axis in axes]
+    dilations = [axis.dilation for axis in axes]
+    return _FORWARD[len(axes)](x, weight, bias, strides, padding, dilations, group)
 
 
 @OPS.add("ConvTranspose", refusal=too_many_axes, auto_pad=AUTO_PADS)
@@ -94,3 +96,36 @@ def conv_transpose(
     y = transposed(x, weight, None, strides, 0, 0, group, dilations)
     y = pad_last_axes(y, [(-before, -after) for before, after in crops])
     return y if bias is None else y + bias.reshape(-1, *[1] * rank)
+
+
+@OPS.add("CausalConvWithState", activation=("none", "silu", "swish"))
+def causal_conv_with_state(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    _, channels, length = x.shape
+    history = (weight.shape[-1] - 1) * dilation
+    whole = F.pad(x, (history, 0)) if past is None else torch.cat([past, x], -1)
+    y = F.conv1d(whole, weight, bias, dilation=dilation, groups=channels) if length else x
+    return y if activation == "none" else F.silu(y), whole[..., length:]
+
+
+@OPS.add("Col2Im", settings=("image_shape", "block_shape"))
+def columns_to_image(
+    columns: Tensor, image_shape: Ints, block_shape: Ints, **window: Unpack[Window]
+) -> Tensor:
+    axes = slides(image_shape, block_shape, **window)
+    padded_shape = [axis.before + axis.size + axis.after for axis in axes]
+    numbers = torch.arange(math.prod(padded_shape), device=columns.device)
+    places = numbers.reshape(padded_shape)
+    for position, axis in enumerate(axes):
+        places = places.unfold(position, axis.span, axis.stride)[..., :: axis.dilation]
+    places = places.reshape(-1, math.prod(block_shape)).T.flatten()
+    values = columns.reshape(len(columns), -1, len(places))
+    image = values.new_zeros(*values.shape[:2], len(numbers)).index_add(2, places, values)
+    return pad_last_axes(image.unflatten(2, padded_shape), [(-a.before, -a.after) for a in axes])

@@ -6,32 +6,23 @@ The exception is uint64, whose bits are carried in an int64.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
-import onnx_ir as ir
 import torch
 from onnx_ir import DataType
+from torch import Tensor
 
-MINIFLOATS = frozenset(
-    {
-        DataType.FLOAT8E4M3FN,
-        DataType.FLOAT8E4M3FNUZ,
-        DataType.FLOAT8E5M2,
-        DataType.FLOAT8E5M2FNUZ,
-        DataType.FLOAT8E8M0,
-        DataType.FLOAT4E2M1,
-    }
-)
+_MINIFLOATS = [each for each in DataType if each.is_floating_point() and each.bitwidth < 16]
+_SUB_BYTE = [each for each in DataType if each.is_integer() and each.bitwidth < 8]
+_HALVES = (torch.float16, torch.bfloat16)
 
 CARRIERS: dict[DataType, torch.dtype] = {
     DataType.BOOL: torch.bool,
-    DataType.INT2: torch.int8,
-    DataType.INT4: torch.int8,
     DataType.INT8: torch.int8,
     DataType.INT16: torch.int16,
     DataType.INT32: torch.int32,
     DataType.INT64: torch.int64,
-    DataType.UINT2: torch.uint8,
-    DataType.UINT4: torch.uint8,
     DataType.UINT8: torch.uint8,
     DataType.UINT16: torch.int32,
     DataType.UINT32: torch.int64,
@@ -40,17 +31,16 @@ CARRIERS: dict[DataType, torch.dtype] = {
     DataType.BFLOAT16: torch.bfloat16,
     DataType.FLOAT: torch.float32,
     DataType.DOUBLE: torch.float64,
-    **dict.fromkeys(MINIFLOATS, torch.float32),
+    **dict.fromkeys(_MINIFLOATS, torch.float32),
+    **{each: torch.int8 if each.is_signed() else torch.uint8 for each in _SUB_BYTE},
 }
 
-_HALVES = (torch.float16, torch.bfloat16)
 
-
-def to_torch(array: np.ndarray) -> torch.Tensor:
+def to_torch(array: np.ndarray) -> Tensor:
     """A copy of `array`, in the torch type that carries its elements."""
     dtype = CARRIERS[DataType.from_numpy(array.dtype)]
-    numpy_has_it = torch.float32 if dtype == torch.bfloat16 else dtype
-    staged = np.array(array, dtype=torch.empty(0, dtype=numpy_has_it).numpy().dtype, order="C")
+    known_to_numpy = torch.float32 if dtype == torch.bfloat16 else dtype
+    staged = np.array(array, dtype=torch.empty(0, dtype=known_to_numpy).numpy().dtype, order="C")
     return torch.from_numpy(staged).to(dtype)
 
 
@@ -60,16 +50,46 @@ def carrier(onnx_type: int, widen_floats: bool = False) -> torch.dtype:
     return torch.float32 if widen_floats and dtype in _HALVES else dtype
 
 
-def widened(x: torch.Tensor) -> torch.Tensor:
+def type_of(x: Tensor, declared: DataType | None) -> DataType:
+    """The ONNX type of `x`: the declared one, or failing that the plainest that it carries."""
+    return declared or next(each for each, dtype in CARRIERS.items() if dtype == x.dtype)
+
+
+def widened(x: Tensor) -> Tensor:
     """`x` in float32 if it holds 16-bit floats, else itself."""
     return x.float() if x.dtype in _HALVES else x
 
 
-def wrapped(x: torch.Tensor, onnx_type: ir.DataType | None) -> torch.Tensor:
+def wrapped(x: Tensor, onnx_type: DataType | None) -> Tensor:
     """Integers after the overflow that `onnx_type` has and its wider carrier lacks."""
-    if onnx_type is None or not onnx_type.is_integer():
+    if onnx_type is None or not onnx_type.is_integer() or x.is_floating_point():
         return x
     if onnx_type.bitwidth >= 8 * x.element_size():
         return x
     lowest = int(onnx_type.min)
     return ((x - lowest) & (2**onnx_type.bitwidth - 1)) + lowest
+
+
+def converted(x: Tensor, onnx_type: DataType, saturate: bool, widen_floats: bool) -> Tensor:
+    """`x` holding only values of `onnx_type`, in the torch type that carries it."""
+    dtype = carrier(onnx_type, widen_floats)
+    if onnx_type in _MINIFLOATS:
+        return _rounded_to_minifloat(x.float(), onnx_type, saturate)
+    if onnx_type in _SUB_BYTE:
+        x = x.long()
+    elif onnx_type.is_integer():
+        x = x.to(dtype)
+    return wrapped(x, onnx_type).to(dtype)
+
+
+def _rounded_to_minifloat(x: Tensor, onnx_type: DataType, saturate: bool) -> Tensor:
+    largest = float(onnx_type.max)
+    _, exponent = torch.frexp(x.detach().abs().clamp(float(onnx_type.tiny), largest))
+    step = torch.exp2(exponent - 1.0 - onnx_type.mantissa_bitwidth)
+    y = torch.round(x / step) * step
+    if onnx_type.bitwidth < 8:  # these have neither NaN nor infinity
+        return y.nan_to_num(0.0).clamp(-largest, largest)
+    if saturate:
+        return y.clamp(-largest, largest)
+    beyond = math.inf if onnx_type == DataType.FLOAT8E5M2 else math.nan
+    return torch.where(y.abs() > largest, y.sign() * beyond, y)

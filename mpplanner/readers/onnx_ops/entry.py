@@ -8,14 +8,28 @@ attribute to an input between opsets is one parameter that can be filled either 
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
+import numpy as np
 import onnx_ir as ir
+import torch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Gives the value of a constant, and None for anything else.
+Static = Callable[[ir.Value], np.ndarray | None]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A node as a function of one tensor per entry of `inputs`, giving its named outputs."""
+
+    function: Callable[..., tuple[torch.Tensor, ...]]
+    inputs: tuple[ir.Value, ...]  # the run-time operands, then what subgraphs capture
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,18 @@ class Operator:
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
-        return tuple(inspect.signature(self.function).parameters)
+        """The function's parameters, with those that `**name: Unpack[...]` stands for."""
+        spec = inspect.getfullargspec(self.function)
+        names = [*spec.args, *spec.kwonlyargs]
+        if spec.varkw:
+            (group,) = get_args(get_type_hints(self.function)[spec.varkw])
+            names.extend(group.__annotations__)
+        return tuple(names)
+
+    @cached_property
+    def most_inputs(self) -> float:
+        spec = inspect.getfullargspec(self.function)
+        return math.inf if spec.varargs else len(spec.args)
 
 
 class Family(dict[str, Operator]):
@@ -73,6 +98,11 @@ class Family(dict[str, Operator]):
         """Enter functions that serve as they are, for operators without attributes."""
         for name, function in functions.items():
             self[name] = Operator(_of_inputs_only(function))
+
+
+def scalar(setting: Any) -> Any:
+    """A setting of one number, which files give either bare or as a list of one."""
+    return setting[0] if isinstance(setting, list) else setting
 
 
 def _of_inputs_only(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -23,7 +23,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    y = (a.mT if transA else a) @ (b.mT if transB else b)
+    y = (a.mT if transA and a.ndim > 1 else a) @ (b.mT if transB and b.ndim > 1 else b)
     if alpha != 1:
         y = alpha * y
     if c is not None and beta != 0:

@@ -111,9 +111,11 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 
 @OPS.add("MeanVarianceNormalization")
-def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
-    deviation, mean = torch.std_mean(x, tuple(axes), correction=0, keepdim=True)
-    return (x - mean) / (deviation + 1e-9)
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    deviation, mean = torch.std_mean(widened(x), tuple(axes) or None, correction=0, keepdim=True)
+    return ((x - mean) / (deviation + epsilon)).to(x.dtype)
 
 
 @OPS.add("LRN")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mpplanner.readers.onnx_ops.convolution import too_many_axes
 from mpplanner.readers.onnx_ops.entry import Family, Site
-from mpplanner.readers.onnx_ops.windows import AUTO_PADS, Ints, Slide, pad_last_axes, slides
+from mpplanner.readers.onnx_ops.windows import AUTO_PADS, Ints, Slide, Window, pad_last_axes, slides
 
 OPS = Family()
 
@@ -48,7 +48,7 @@ def _window_sums(padded: Tensor, axes: list[Slide]) -> Tensor:
 
 @OPS.add("MaxPool", refusal=too_many_axes, auto_pad=AUTO_PADS)
 def max_pool(
-    x: Tensor, *, site: Site, kernel_shape: Ints, storage_order: int = 0, **window: Any
+    x: Tensor, *, site: Site, kernel_shape: Ints, storage_order: int = 0, **window: Unpack[Window]
 ) -> tuple[Tensor, ...]:
     axes = slides(x.shape[2:], kernel_shape, **window)
     pool = _MAX[len(axes)]
@@ -75,7 +75,7 @@ def _element_numbers(x: Tensor, column_major: bool) -> Tensor:
 
 @OPS.add("AveragePool", refusal=too_many_axes, auto_pad=AUTO_PADS)
 def average_pool(
-    x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0, **window: Any
+    x: Tensor, *, kernel_shape: Ints, count_include_pad: int = 0, **window: Unpack[Window]
 ) -> Tensor:
     axes = slides(x.shape[2:], kernel_shape, **window)
     arguments = _torch_arguments(axes)
@@ -90,7 +90,7 @@ def average_pool(
 
 
 @OPS.add("LpPool", auto_pad=AUTO_PADS)
-def lp_pool(x: Tensor, *, kernel_shape: Ints, p: int = 2, **window: Any) -> Tensor:
+def lp_pool(x: Tensor, *, kernel_shape: Ints, p: int = 2, **window: Unpack[Window]) -> Tensor:
     axes = slides(x.shape[2:], kernel_shape, **window)
     return _window_sums(_padded(x.abs() ** p, axes), axes) ** (1 / p)
 
@@ -117,7 +117,7 @@ def max_unpool(
     output_shape: Ints | None = None,
     *,
     kernel_shape: Ints,
-    **window: Any,
+    **window: Unpack[Window],
 ) -> Tensor:
     axes = slides(x.shape[2:], kernel_shape, **window)
     sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in axes]

@@ -9,7 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from mpplanner.readers.onnx_ops.entry import Family, Operator
+from mpplanner.readers.onnx_ops.dtypes import widened
+from mpplanner.readers.onnx_ops.entry import Family, Operator, scalar
 
 OPS = Family()
 
@@ -84,7 +85,7 @@ OPS["ArgMin"] = _search(torch.argmin)
 
 def _running(accumulate: Callable[[Tensor, int], Tensor], start: int) -> Operator:
     def apply(x: Tensor, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-        axis = axis[0] if isinstance(axis, list) else axis
+        axis = scalar(axis)
         terms = x.flip(axis) if reverse else x
         if exclusive and x.shape[axis]:
             first = torch.full_like(terms.narrow(axis, 0, 1), start)
@@ -99,11 +100,16 @@ OPS["CumProd"] = _running(torch.cumprod, start=1)
 OPS["CumSum"] = _running(torch.cumsum, start=0)
 
 
+@OPS.add("LogCumSumExp")
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    return widened(x).logcumsumexp(axis).to(x.dtype)
+
+
 @OPS.add("TopK", settings=("k",))
 def top_k(
     x: Tensor, k: int | list[int], *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:
-    count = k[0] if isinstance(k, list) else k
+    count = scalar(k)
     # ONNX breaks ties by position, which torch.topk does not promise.
     values, places = torch.sort(x, dim=axis, descending=bool(largest), stable=True)
     return values.narrow(axis, 0, count), places.narrow(axis, 0, count)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mpplanner.readers.onnx_ops.entry import Family, Site
+from mpplanner.readers.onnx_ops.entry import Family, Site, scalar
 from mpplanner.readers.onnx_ops.windows import Ints, pad_last_axes
 
 OPS = Family()
@@ -110,8 +110,7 @@ def pad(
     for position, axis in enumerate(range(x.ndim) if axes is None else axes):
         margins[axis] = (pads[position], pads[position + len(pads) // 2])
     if mode == "constant":
-        fill = value[0] if value and isinstance(value, list) else value
-        return pad_last_axes(x, margins, fill or 0)
+        return pad_last_axes(x, margins, scalar(value or 0))
     x = pad_last_axes(x, [(min(before, 0), min(after, 0)) for before, after in margins])
     for axis, (before, after) in enumerate(margins):
         if before > 0 or after > 0:
@@ -159,5 +158,5 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 @OPS.add("Trilu", settings=("k",))
 def trilu(x: Tensor, k: int | list[int] | None = None, *, upper: int = 1) -> Tensor:
-    diagonal = _listed(k or 0)[0]
+    diagonal = scalar(k or 0)
     return x.triu(diagonal) if upper else x.tril(diagonal)

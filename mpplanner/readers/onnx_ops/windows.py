@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +12,16 @@ from torch import Tensor
 Ints = Sequence[int]
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+class Window(TypedDict, total=False):
+    """The attributes that `slides` takes."""
+
+    auto_pad: str
+    ceil_mode: int
+    dilations: Ints
+    pads: Ints
+    strides: Ints
 
 
 @dataclass(frozen=True)
