@@ -1,0 +1,227 @@
+"""What a target offers each tensor of a graph, before the user's rules."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from mpplanner.errors import TargetError
+from mpplanner.graph import ops
+from mpplanner.graph.masks import find_masks
+from mpplanner.graph.model import Graph, Node, Tensor
+from mpplanner.hardware.choices import (
+    ActivationChoice,
+    Candidates,
+    WeightChoice,
+    Widths,
+    operator_set,
+)
+from mpplanner.hardware.fusing import Fusion, fuse
+from mpplanner.hardware.rules import Rule
+from mpplanner.hardware.ruling import apply_rules, nearest_base
+from mpplanner.hardware.schema import ActivationSpec, TargetPlatformCapabilities, WeightSpec
+
+
+def find_candidates(
+    graph: Graph, tpc: TargetPlatformCapabilities, rules: Sequence[Rule] = ()
+) -> Candidates:
+    fusions = fuse(graph, tpc.fusing)
+    masks = find_masks(graph)
+    offered = Candidates(
+        graph,
+        tpc,
+        fusions,
+        tuple(_weight_choices(graph, tpc, masks)),
+        _Grouping(graph, tpc, masks).choices(fusions),
+    )
+    ruled = apply_rules(offered, rules)
+    return _with_legal_bases(replace(ruled, forbidden=tuple(_forbidden(ruled))))
+
+
+def _weight_choices(
+    graph: Graph, tpc: TargetPlatformCapabilities, masks: frozenset[str]
+) -> Iterable[WeightChoice]:
+    for tensor in graph.tensors.values():
+        if not graph.is_constant(tensor.name) or not tensor.is_real or tensor.name in masks:
+            continue
+        uses = [_use(graph, tpc, node, tensor) for node in graph.consumers[tensor.name]]
+        offers = sorted(filter(None, uses), key=lambda offer: offer.in_axis is None)
+        if tensor.stored is not None:
+            if not any(tensor.name in ops.biases(graph, n) for n in graph.consumers[tensor.name]):
+                yield _as_stored(tensor, offers)
+        elif offers and tensor.elements:
+            bits = _common(
+                (offer.bits for offer in offers if offer.in_axis is not None), tensor.name
+            )
+            bits = bits or offers[0].bits
+            yield replace(offers[0], bits=bits, base=nearest_base(offers[0].base, bits))
+
+
+def _use(
+    graph: Graph, tpc: TargetPlatformCapabilities, node: Node, tensor: Tensor
+) -> WeightChoice | None:
+    """How one node would have the constant quantized."""
+    entry = operator_set(tpc, graph, node)
+    kernel = next((k for k in ops.kernels(graph, node) if k.name == tensor.name), None)
+    spec = entry.weights if kernel else entry.constants
+    if spec is None or tensor.name in ops.biases(graph, node):
+        return None
+    long_axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
+    channel_axis = kernel.out_axis if kernel else long_axes[0] if len(long_axes) > 1 else None
+    return WeightChoice(
+        tensors=(tensor.name,),
+        bits=tuple(sorted(set(spec.bits), reverse=True)),
+        base=spec.base_bits,
+        spec=spec,
+        out_axis=channel_axis if spec.granularity == "channel" else None,
+        in_axis=kernel.in_axis if kernel else None,
+        group_size=spec.group_size if kernel else None,
+    )
+
+
+def _as_stored(tensor: Tensor, offers: list[WeightChoice]) -> WeightChoice:
+    assert tensor.stored is not None
+    bits = tensor.stored.bits
+    plain = WeightChoice(
+        tensors=(tensor.name,), bits=(), base=0, spec=WeightSpec(bits=(8,)), out_axis=None
+    )
+    return replace(offers[0] if offers else plain, bits=(bits,), base=bits, reason="file")
+
+
+def _common(lists: Iterable[Iterable[int]], tensor: str) -> tuple[int, ...]:
+    sets = [set(bits) for bits in lists]
+    if sets and not set.intersection(*sets):
+        raise TargetError(
+            f"The target leaves {tensor!r} no width: the ops that make and use it take "
+            f"{' and '.join(dict.fromkeys(str(sorted(bits)) for bits in sets))}. "
+            "Give their operator sets a width in common."
+        )
+    return tuple(sorted(set.intersection(*sets), reverse=True)) if sets else ()
+
+
+@dataclass(eq=False)
+class _Group:
+    specs: list[ActivationSpec]
+    tensors: list[str] = field(default_factory=list)
+    rounded: list[str] = field(default_factory=list)
+
+
+class _Grouping:
+    """Walks the fusions in order, joining the activations that must share a width and a scale."""
+
+    def __init__(self, graph: Graph, tpc: TargetPlatformCapabilities, masks: frozenset[str]):
+        self.graph, self.tpc, self.masks = graph, tpc, masks
+        self.groups: dict[str, _Group] = {}
+
+    def choices(self, fusions: Sequence[Fusion]) -> tuple[ActivationChoice, ...]:
+        for name in self.graph.inputs:
+            self._add(name, _Group([self.tpc.activations]), rounded=True)
+        for fusion in fusions:
+            for name in fusion.outputs:
+                self._place(name, fusion)
+        distinct = dict.fromkeys(self.groups.values())
+        return tuple(self._choice(group) for group in distinct)
+
+    def _is_quantizable(self, name: str) -> bool:
+        return self.graph.tensors[name].is_real and name not in self.masks
+
+    def _add(self, name: str, group: _Group, rounded: bool) -> None:
+        if self._is_quantizable(name):
+            self.groups[name] = group
+            group.tensors.append(name)
+            group.rounded.extend([name] if rounded else [])
+
+    def _place(self, name: str, fusion: Fusion) -> None:
+        first, last = (operator_set(self.tpc, self.graph, fusion.nodes[i]) for i in (0, -1))
+        spec = last.activations or first.activations or self.tpc.activations
+        real = [source for source in fusion.inputs if self.graph.tensors[source].is_real]
+        sources = [source for source in real if not self.graph.is_constant(source)]
+        is_view = all(ops.OPS[node.op].view for node in fusion.nodes)
+        shares = bool(sources) and (is_view or first.output == "preserve")
+        stored = self.graph.tensors[name].stored
+        if shares and stored is not None:
+            given = (self.graph.tensors[source].stored for source in sources)
+            shares = all(other is not None and other.bits == stored.bits for other in given)
+        if shares:
+            if all(source in self.groups for source in sources) and self._is_quantizable(name):
+                # Padding and constants bring values of their own.
+                moves = all(ops.OPS[node.op].selects and node.op != "pad" for node in fusion.nodes)
+                self._add(name, self._join(sources), rounded=not moves or real != sources)
+        elif stored is not None or last.output != "float":
+            self._add(name, _Group([spec]), rounded=True)
+
+    def _join(self, names: list[str]) -> _Group:
+        joined, *others = dict.fromkeys(self.groups[name] for name in names)
+        for other in others:
+            joined.specs += other.specs
+            joined.tensors += other.tensors
+            joined.rounded += other.rounded
+            self.groups.update(dict.fromkeys(other.tensors, joined))
+        return joined
+
+    def _choice(self, group: _Group) -> ActivationChoice:
+        spec = next((spec for spec in group.specs if not spec.fixed_range), group.specs[0])
+        stored = [s.bits for name in group.tensors if (s := self.graph.tensors[name].stored)]
+        readers = (node for name in group.tensors for node in self.graph.consumers[name])
+        accepted = (
+            operator_set(self.tpc, self.graph, node).input_bits or self.tpc.input_bits
+            for node in readers
+            if not ops.OPS[node.op].view
+        )
+        limits = [*(each.bits for each in group.specs), *filter(None, accepted)]
+        bits = (max(stored),) if stored else _common(limits, group.tensors[0])
+        return ActivationChoice(
+            tensors=tuple(group.tensors),
+            bits=bits,
+            base=nearest_base(spec.base_bits, bits),
+            reason="file" if stored else "target",
+            spec=spec,
+            rounded=tuple(group.rounded),
+        )
+
+
+def _forbidden(candidates: Candidates) -> Iterable[Widths]:
+    """The target's forbidden combinations, as the widths of this graph's choices."""
+    graph = candidates.graph
+    for node in graph.nodes:
+        parts = {
+            "input": graph.variable_inputs(node),
+            "weight": [kernel.name for kernel in ops.kernels(graph, node)],
+            "output": node.outputs,
+        }
+        for combination in operator_set(candidates.tpc, graph, node).forbidden:
+            stated = combination.model_dump(exclude_none=True)
+            for names in itertools.product(*(candidates.deciding(*parts[key]) for key in stated)):
+                pairs = list(zip(names, stated.values(), strict=True))
+                possible = all(bits in candidates.choices[name].bits for name, bits in pairs)
+                if pairs and possible and len(set(pairs)) == len(set(names)):
+                    yield dict(pairs)
+
+
+def _with_legal_bases(candidates: Candidates) -> Candidates:
+    """Drop the widths that fixed neighbours forbid, so that a rule moves their base too."""
+    choices = dict(candidates.choices)
+    changed = bool(candidates.forbidden)
+    while changed:
+        changed = False
+        for bad in candidates.forbidden:
+            if any(bits not in choices[name].bits for name, bits in bad.items()):
+                continue
+            free = [name for name in bad if len(choices[name].bits) > 1]
+            if not free and any(choices[name].reason != "file" for name in bad):
+                together = " with ".join(f"{name!r} at {bits} bits" for name, bits in bad.items())
+                raise TargetError(
+                    f"Target {candidates.tpc.label} forbids {together}. Change the rules for one."
+                )
+            if len(free) == 1:
+                choice, changed = choices[free[0]], True
+                bits = tuple(width for width in choice.bits if width != bad[choice.name])
+                choices[choice.name] = replace(
+                    choice, bits=bits, base=nearest_base(choice.base, bits)
+                )
+    return replace(
+        candidates,
+        weights=tuple(c for c in choices.values() if isinstance(c, WeightChoice)),
+        activations=tuple(c for c in choices.values() if isinstance(c, ActivationChoice)),
+    )

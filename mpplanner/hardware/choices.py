@@ -1,0 +1,103 @@
+"""The decisions of a plan: one width for each weight and each group of activations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from mpplanner.graph.model import Graph, Node
+from mpplanner.graph.ops import is_depthwise
+from mpplanner.hardware.fusing import Fusion
+from mpplanner.hardware.schema import (
+    ActivationSpec,
+    OperatorSet,
+    TargetPlatformCapabilities,
+    WeightSpec,
+)
+
+# The width of each choice, by its name. A choice that is absent is in float.
+Widths = Mapping[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    """Tensors that take one width, and the widths open to them, widest first."""
+
+    tensors: tuple[str, ...]
+    bits: tuple[int, ...]
+    base: int
+    reason: str = "target"  # who set `bits`: "target", "file", or the text of a rule
+    ruled: bool = False  # a rule listed `bits`
+
+    @property
+    def name(self) -> str:
+        return self.tensors[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightChoice(Choice):
+    """A quantized constant. Scales run along `out_axis`, or there is one if that is None."""
+
+    spec: WeightSpec
+    out_axis: int | None
+    in_axis: int | None = None  # None for a constant that is not a kernel
+    group_size: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActivationChoice(Choice):
+    """Activations that share a width and a scale."""
+
+    spec: ActivationSpec
+    rounded: tuple[str, ...]  # the members with new values; the others only move those
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """A graph on a target: its fusions, and every plan that the target and the rules allow."""
+
+    graph: Graph
+    tpc: TargetPlatformCapabilities
+    fusions: tuple[Fusion, ...]
+    weights: tuple[WeightChoice, ...]
+    activations: tuple[ActivationChoice, ...]
+    forbidden: tuple[Widths, ...] = ()  # widths that must not all be chosen together
+
+    @cached_property
+    def choices(self) -> Mapping[str, Choice]:
+        return {choice.name: choice for choice in (*self.weights, *self.activations)}
+
+    @cached_property
+    def choice_of(self) -> Mapping[str, Choice]:
+        """The choice that sets each quantized tensor's width."""
+        return {name: choice for choice in self.choices.values() for name in choice.tensors}
+
+    @cached_property
+    def fusion_outputs(self) -> Mapping[str, str]:
+        """For each tensor inside a fusion, that fusion's output."""
+        return {name: fusion.outputs[0] for fusion in self.fusions for name in fusion.interior}
+
+    def bits(self, tensor: str, widths: Widths) -> int | None:
+        """A tensor's width, or None in float. One inside a fusion has its output's."""
+        choice = self.choice_of.get(self.fusion_outputs.get(tensor, tensor))
+        return widths.get(choice.name) if choice else None
+
+    def deciding(self, *tensors: str) -> tuple[str, ...]:
+        """The names of the choices that set these tensors' widths, each once."""
+        found = (self.choice_of.get(self.fusion_outputs.get(name, name)) for name in tensors)
+        return tuple(dict.fromkeys(choice.name for choice in found if choice))
+
+    def is_legal(self, widths: Widths) -> bool:
+        return not any(all(widths.get(k) == v for k, v in bad.items()) for bad in self.forbidden)
+
+
+_UNLISTED = OperatorSet.model_construct(name="(default)", ops=())
+
+
+def operator_set(tpc: TargetPlatformCapabilities, graph: Graph, node: Node) -> OperatorSet:
+    """The first set that takes the node, or one that leaves everything to the defaults."""
+    for entry in tpc.operator_sets:
+        if node.op in entry.ops and entry.depthwise in (None, is_depthwise(graph, node)):
+            return entry
+    return _UNLISTED

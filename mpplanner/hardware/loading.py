@@ -1,0 +1,137 @@
+"""Finding, reading and checking target files."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from mpplanner.errors import TargetError, suggestion
+from mpplanner.files import StrPath
+from mpplanner.hardware import mct
+from mpplanner.hardware.schema import SCHEMA_VERSION, TargetPlatformCapabilities
+
+TargetLike = TargetPlatformCapabilities | StrPath | None
+
+# A bare name keeps meaning this revision, even when later ones are added.
+_BARE_NAMES = {"imx500": "imx500@5.0"}
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def load_tpc(tpc: TargetLike = None) -> TargetPlatformCapabilities:
+    """The target that a built-in name or a YAML or JSON file describes. None means "generic"."""
+    if isinstance(tpc, TargetPlatformCapabilities):
+        return tpc
+    if tpc is not None and not isinstance(tpc, str | os.PathLike):
+        raise TargetError(
+            f"A target is a built-in name, a path or a TargetPlatformCapabilities, not a "
+            f"{type(tpc).__module__}.{type(tpc).__name__}. Export an MCT target to JSON first."
+        )
+    path = _locate("generic" if tpc is None else tpc, Path())
+    return validate(_read_with_bases(path, ()), str(tpc))
+
+
+def builtin_names() -> tuple[str, ...]:
+    return tuple(_builtin_files())
+
+
+def validate(data: Any, origin: str) -> TargetPlatformCapabilities:
+    """Check a target's plain data, naming each wrong field."""
+    try:
+        return TargetPlatformCapabilities.model_validate(data)
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            f"{fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+            if fault["type"] != "too_short" or not fault["input"] or error.error_count() == 1
+        ]
+        raise TargetError(f"Target {origin} is not valid. " + "; ".join(faults[:5])) from None
+
+
+@cache
+def _builtin_files() -> dict[str, Path]:
+    here = Path(__file__).resolve().parent
+    folder = here / "builtin" if (here / "builtin").is_dir() else here.parents[1] / "tpc"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _locate(name: StrPath, folder: Path) -> Path:
+    builtins = _builtin_files()
+    if isinstance(name, str):
+        key = _BARE_NAMES.get(name.lower(), name.lower())
+        # A target with one revision has no revision in its file's name.
+        for candidate in (key, key.removesuffix("@1.0")):
+            if candidate in builtins:
+                return builtins[candidate]
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix.lower() in _SUFFIXES:
+        raise TargetError(f"The target file {path} does not exist. Check the path.")
+    known = sorted({*builtins, *_BARE_NAMES})
+    raise TargetError(
+        f"{str(name)!r} is neither a built-in target nor a file.{suggestion(str(name), known)} "
+        f"The built-in targets are {', '.join(known)}."
+    )
+
+
+def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise TargetError(f"Target {path} extends itself. Remove the loop of 'extends' keys.")
+    data = _read(path)
+    if mct.is_export(data):
+        return mct.convert(data, str(path))
+    version = data.get("schema_version", SCHEMA_VERSION)
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise TargetError(
+            f"Target {path} has schema_version {version}, but this release reads up to "
+            f"{SCHEMA_VERSION}. Upgrade mpplanner."
+        )
+    data.setdefault("name", path.stem)
+    if "extends" not in data:
+        return data
+    base = _locate(str(data.pop("extends")), path.parent)
+    return _merge(_read_with_bases(base, (*children, path.resolve())), data)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        if path.suffix.lower() == ".json":
+            data = json.loads(raw)
+        else:
+            data = yaml.load(raw, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        detail = " ".join(str(error).split())
+        raise TargetError(f"Target {path} cannot be read as YAML or JSON: {detail}") from None
+    if not isinstance(data, dict):
+        raise TargetError(f"Target {path} must be a mapping with keys such as 'name' or 'extends'.")
+    return data
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key and operator sets by name; anything else is replaced."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merge(base[key], value)
+        elif key == "operator_sets" and isinstance(value, list):
+            merged[key] = _merge_sets(base.get(key, []), value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _merge_sets(base: list[Any], changes: list[Any]) -> list[Any]:
+    """New sets go first, so that they win over the base's."""
+    if not all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in changes):
+        return changes  # validation names the fault
+    by_name = {item["name"]: item for item in changes}
+    kept = [_merge(item, by_name.pop(item.get("name"), {})) for item in base]
+    return [*by_name.values(), *kept]

@@ -1,0 +1,247 @@
+"""Every cost of a model as a sum of terms, each a function of a few widths.
+
+The calculator evaluates the terms and the search tabulates them, so the two cannot disagree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal
+
+from mpplanner.errors import TargetError
+from mpplanner.graph import ops
+from mpplanner.graph.model import Kind
+from mpplanner.hardware.choices import Candidates, Widths, operator_set
+from mpplanner.hardware.fusing import Fusion
+from mpplanner.resources import dataflow
+from mpplanner.resources.dataflow import Dataflow, Task
+from mpplanner.resources.storage import NOMINAL_FLOAT_BITS, Deployed, Nominal
+from mpplanner.resources.utilization import RUTarget
+from mpplanner.resources.utilization import TargetInclusionCriterion as Criterion
+
+Accounting = Literal["deployed", "nominal"]
+CONTAINER = "(container)"
+RUNTIME = "(runtime)"
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """The part of a cost that is due to one tensor or node. Only `choices` move it."""
+
+    name: str
+    choices: tuple[str, ...]
+    cost: Callable[[Widths], float]
+
+
+@dataclass(frozen=True, eq=False)
+class CostModel:
+    """One way of counting one graph on one target."""
+
+    candidates: Candidates
+    accounting: Accounting
+    criterion: Criterion
+
+    @classmethod
+    def public(cls, candidates: Candidates, accounting: Accounting) -> CostModel:
+        """The count that budgets are held to."""
+        everything = accounting == "deployed"
+        criterion = Criterion.Any if everything else Criterion.AnyQuantizedNonFused
+        return cls(candidates, accounting, criterion)
+
+    @property
+    def metrics(self) -> tuple[RUTarget, ...]:
+        """The metrics that can be counted on this target."""
+        return (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL, RUTarget.BOPS)
+
+    def check_countable(self, metrics: Iterable[RUTarget]) -> None:
+        if not set(metrics) <= set(self.metrics):
+            raise TargetError(
+                f"Target {self.candidates.tpc.label} states no throughput, so latency cannot be "
+                "estimated on it. Budget BOPS instead."
+            )
+
+    def terms(self, metric: RUTarget) -> tuple[Term, ...]:
+        """The terms that add up to a metric. Activations and the total add the peak to them."""
+        self.check_countable([metric])
+        if metric is RUTarget.BOPS:
+            return self._bops_terms
+        weights = self._weight_terms if metric is not RUTarget.ACTIVATION else ()
+        return weights + (self._runtime_terms if metric is not RUTarget.WEIGHTS else ())
+
+    @cached_property
+    def steps(self) -> tuple[Fusion, ...]:
+        """The fusions that are scheduled, one per task. A reshape only renames a buffer."""
+        return tuple(f for f in self.candidates.fusions if f.outputs[0] not in self._bases)
+
+    @cached_property
+    def buffers(self) -> tuple[Term, ...]:
+        """The size of each buffer, named after the tensor that first fills it."""
+        graph = self.candidates.graph
+        states = [name for name, tensor in graph.tensors.items() if tensor.kind is Kind.STATE]
+        written = [name for step in self.steps for name in (*step.outputs, *self._interior(step))]
+        return tuple(
+            self._tensor_term(name, self._storage.activation)
+            for name in dict.fromkeys((*graph.inputs, *states, *written))
+        )
+
+    def dataflow(self, widths: Widths) -> Dataflow:
+        sizes = tuple(int(term.cost(widths)) for term in self.buffers)
+        tasks = tuple(
+            replace(task, overwrites=self._equal_widths(task, widths)) if task.overwrites else task
+            for task in self._shape.tasks
+        )
+        return Dataflow(sizes, tasks, self._shape.kept)
+
+    def cut_terms(self, order: Sequence[int]) -> list[tuple[Term, ...]]:
+        """For each step of a schedule, the terms that add up to its cut at any widths."""
+        apart = replace(
+            self._shape, tasks=tuple(Task(t.reads, t.writes) for t in self._shape.tasks)
+        )
+        cuts = dataflow.cuts(apart, order)
+        rows = []
+        for index, cut, later in zip(order, cuts, [*cuts[1:], ()], strict=False):
+            task = self._shape.tasks[index]
+            terms = {buffer: self.buffers[buffer] for buffer in cut}
+            dying = tuple(b for b in task.overwrites if b not in later and b not in apart.kept)
+            if dying:
+                terms[task.writes[0]] = self._unless_in_place(replace(task, overwrites=dying))
+            rows.append(tuple(terms.values()))
+        return rows or [self.buffers]
+
+    def includes(self, name: str) -> bool:
+        """Whether the criterion counts a tensor."""
+        if self.criterion is Criterion.Any:
+            return True
+        inside = name in self.candidates.fusion_outputs
+        deciding = self.candidates.deciding(name)
+        if not deciding or self.criterion is Criterion.AnyQuantized:
+            return bool(deciding)
+        configurable = len(self.candidates.choices[deciding[0]].bits) > 1
+        unwanted = Criterion.QNonConfigurable if configurable else Criterion.QConfigurable
+        return not inside and self.criterion is not unwanted
+
+    @cached_property
+    def _storage(self) -> Nominal | Deployed:
+        return (Deployed if self.accounting == "deployed" else Nominal)(self.candidates)
+
+    @property
+    def _counts_overheads(self) -> bool:
+        return self.accounting == "deployed" and self.criterion is Criterion.Any
+
+    def _tensor_term(self, name: str, size: Callable[[str, Widths], int]) -> Term:
+        if not self.includes(name):
+            return Term(name, (), lambda widths: 0)
+        return Term(name, self.candidates.deciding(name), partial(size, name))
+
+    @cached_property
+    def _weight_terms(self) -> tuple[Term, ...]:
+        graph, storage = self.candidates.graph, self._storage
+        names = (name for name in graph.tensors if graph.is_constant(name) and self.includes(name))
+        terms = tuple(self._tensor_term(name, storage.constant) for name in names)
+        if isinstance(storage, Deployed) and self._counts_overheads:
+            terms += (Term(CONTAINER, (), storage.container),)
+        return terms
+
+    @cached_property
+    def _runtime_terms(self) -> tuple[Term, ...]:
+        size = self.candidates.tpc.storage.arena_bytes if self._counts_overheads else 0
+        return (Term(RUNTIME, (), lambda widths: size),) if size else ()
+
+    @cached_property
+    def _bops_terms(self) -> tuple[Term, ...]:
+        """One term per product. The criteria that select by kind look at the two operands."""
+        graph = self.candidates.graph
+        every = self.criterion in (Criterion.Any, Criterion.AnyQuantizedNonFused)
+        return tuple(
+            Term(node.name, self.candidates.deciding(p.left, p.right), partial(self._bops, p))
+            for node in graph.nodes
+            for p in ops.products(graph, node)
+            if every or self._includes_product(p)
+        )
+
+    def _includes_product(self, product: ops.Product) -> bool:
+        deciding = self.candidates.deciding(product.left, product.right)
+        configurable = any(len(self.candidates.choices[name].bits) > 1 for name in deciding)
+        unwanted = Criterion.QNonConfigurable if configurable else Criterion.QConfigurable
+        return bool(deciding) and self.criterion is not unwanted
+
+    def _bops(self, product: ops.Product, widths: Widths) -> int:
+        left, right = (self.candidates.bits(name, widths) for name in (product.left, product.right))
+        return product.macs * (left or NOMINAL_FLOAT_BITS) * (right or NOMINAL_FLOAT_BITS)
+
+    def _interior(self, step: Fusion) -> tuple[str, ...]:
+        """Tensors inside a fusion never reach a device's memory; on paper they may be counted."""
+        counted = self.accounting == "nominal"
+        return tuple(name for name in step.interior if counted and self.includes(name))
+
+    @cached_property
+    def _bases(self) -> Mapping[str, str]:
+        """For each view, the tensor whose buffer it shares."""
+        bases: dict[str, str] = {}
+        for fusion in self.candidates.fusions:
+            node = fusion.nodes[0]
+            if len(fusion.nodes) == 1 and ops.OPS[node.op].view:
+                base, view = node.inputs[0], node.outputs[0]
+                same_width = self.candidates.deciding(base) == self.candidates.deciding(view)
+                if same_width and not self.candidates.graph.is_constant(base):
+                    bases[view] = bases.get(base, base)
+        return bases
+
+    @cached_property
+    def _shape(self) -> Dataflow:
+        """Which task touches which buffer, with every overwrite that some widths would allow."""
+        graph = self.candidates.graph
+        index = {term.name: position for position, term in enumerate(self.buffers)}
+
+        def buffers(names: Iterable[str]) -> tuple[int, ...]:
+            bases = (self._bases.get(name, name) for name in names)
+            return tuple(dict.fromkeys(index[name] for name in bases if name in index))
+
+        tasks = tuple(
+            Task(
+                buffers(step.inputs),
+                buffers((*step.outputs, *self._interior(step))),
+                buffers(self._overwritable(step)),
+                self._inner_bytes(step),
+            )
+            for step in self.steps
+        )
+        states = (name for name, tensor in graph.tensors.items() if tensor.kind is Kind.STATE)
+        return Dataflow((0,) * len(index), tasks, frozenset(buffers((*graph.outputs, *states))))
+
+    def _inner_bytes(self, step: Fusion) -> int:
+        """What a control-flow op holds inside, which is never quantized."""
+        if self.criterion is not Criterion.Any:
+            return 0
+        elements = sum(node.attrs.get("inner_elements", 0) for node in step.nodes)
+        samples = self.candidates.graph.tensors[step.outputs[0]].samples
+        return int(elements * samples * self.candidates.tpc.storage.float_bits // 8)
+
+    def _overwritable(self, step: Fusion) -> tuple[str, ...]:
+        graph, tpc = self.candidates.graph, self.candidates.tpc
+        if self.accounting == "nominal" or not operator_set(tpc, graph, step.nodes[0]).in_place:
+            return ()
+        result = graph.tensors[step.outputs[0]]
+        return tuple(
+            name
+            for name in step.inputs
+            if (graph.tensors[name].elements, graph.tensors[name].dtype)
+            == (result.elements, result.dtype)
+        )
+
+    def _equal_widths(self, task: Task, widths: Widths) -> tuple[int, ...]:
+        def bits(buffer: int) -> int | None:
+            return self.candidates.bits(self.buffers[buffer].name, widths)
+
+        return tuple(buffer for buffer in task.overwrites if bits(buffer) == bits(task.writes[0]))
+
+    def _unless_in_place(self, task: Task) -> Term:
+        result = self.buffers[task.writes[0]]
+        names = (self.buffers[buffer].name for buffer in (task.writes[0], *task.overwrites))
+        return Term(
+            result.name,
+            self.candidates.deciding(*names),
+            lambda widths: 0 if self._equal_widths(task, widths) else result.cost(widths),
+        )

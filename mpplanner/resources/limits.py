@@ -1,0 +1,67 @@
+"""The limits that a plan must keep: the user's budget and the device's memories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mpplanner import units
+from mpplanner.hardware.choices import Widths
+from mpplanner.resources.modes import widths_of
+from mpplanner.resources.usage import Meter
+from mpplanner.resources.utilization import (
+    METRICS,
+    BitwidthMode,
+    ResourceUtilization,
+    RUTarget,
+    amounts,
+    resolve,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    """The most that one metric may be, as `meter` counts it."""
+
+    meter: Meter
+    metric: RUTarget
+    amount: float
+    memory: str | None = None  # the device's memory that sets it; None for the user's budget
+
+    def used(self, widths: Widths) -> float:
+        return self.meter.measure(widths).amount(self.metric)
+
+    def holds(self, widths: Widths) -> bool:
+        return self.used(widths) <= self.amount
+
+    def show(self, amount: float) -> str:
+        return units.show(amount, METRICS[self.metric].unit)
+
+    @property
+    def title(self) -> str:
+        if self.memory is None:
+            return f"{METRICS[self.metric].title} budget"
+        return f"{self.meter.model.candidates.tpc.label} {self.memory}"
+
+
+def resolved_budget(meter: Meter, budget: ResourceUtilization) -> ResourceUtilization:
+    """The budget with its percentages taken of the figures at 8 bits."""
+    metrics = budget.get_restricted_metrics()
+    meter.model.check_countable(metrics)
+    at_8_bits = meter.measure(widths_of(meter.model.candidates, BitwidthMode.Q8Bit))
+    return resolve(budget, at_8_bits.utilization(metrics))
+
+
+def budget_limits(meter: Meter, budget: ResourceUtilization) -> list[Limit]:
+    stated = amounts(resolved_budget(meter, budget))
+    return [Limit(meter, metric, amount) for metric, amount in stated.items()]
+
+
+def device_limits(deployed: Meter) -> list[Limit]:
+    """A device holds deployed bytes, however the user's budget is counted."""
+    memory = deployed.model.candidates.tpc.memory
+    pools = (
+        ("flash", RUTarget.WEIGHTS, memory.flash),
+        ("RAM", RUTarget.ACTIVATION, memory.ram),
+        ("shared memory", RUTarget.TOTAL, memory.shared),
+    )
+    return [Limit(deployed, metric, size, name) for name, metric, size in pools if size is not None]

@@ -1,0 +1,119 @@
+"""What a model uses at one choice of widths."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mpplanner.hardware.choices import Widths
+from mpplanner.resources import dataflow
+from mpplanner.resources.arena import Arena, place
+from mpplanner.resources.costs import CostModel, Term
+from mpplanner.resources.schedule import Schedule, schedule
+from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
+
+
+@dataclass(frozen=True)
+class Cut:
+    """All that is alive while one fused op runs, in bytes."""
+
+    node: str
+    tensors: dict[str, int]
+    scratch: int
+
+    @property
+    def size(self) -> int:
+        return sum(self.tensors.values()) + self.scratch
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """Counted in integers, and only when asked: placing an arena takes time."""
+
+    model: CostModel
+    widths: Widths
+    hints: Sequence[Sequence[int]] = ()  # orders that the schedule must not be worse than
+
+    def amount(self, metric: RUTarget) -> float:
+        summed = sum(term.cost(self.widths) for term in self.model.terms(metric))
+        return summed + (self.working_memory if has_peak(metric) else 0)
+
+    def utilization(self, metrics: Iterable[RUTarget] | None = None) -> ResourceUtilization:
+        wanted = self.model.metrics if metrics is None else metrics
+        return from_amounts({metric: self.amount(metric) for metric in wanted})
+
+    def parts(self, metric: RUTarget) -> dict[str, float]:
+        """What each tensor or node adds to a metric; for activations, in the largest cut."""
+        parts = _by_name(self.model.terms(metric), self.widths)
+        return parts | (self.largest_cut.tensors if has_peak(metric) else {})
+
+    @cached_property
+    def flow(self) -> dataflow.Dataflow:
+        return self.model.dataflow(self.widths)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule(self.flow, self.hints)
+
+    @cached_property
+    def cuts(self) -> tuple[Cut, ...]:
+        """One cut per step, in the order of the schedule."""
+        flow, order = self.flow, self.schedule.order
+        names = [term.name for term in self.model.buffers]
+        return tuple(
+            Cut(
+                self.model.steps[index].name,
+                {names[buffer]: flow.sizes[buffer] for buffer in cut if flow.sizes[buffer]},
+                flow.tasks[index].scratch,
+            )
+            for index, cut in zip(order, dataflow.cuts(flow, order), strict=True)
+        ) or (Cut("(input)", dict(zip(names, flow.sizes, strict=True)), 0),)
+
+    @property
+    def largest_cut(self) -> Cut:
+        return max(self.cuts, key=lambda cut: cut.size)
+
+    @cached_property
+    def arena(self) -> Arena:
+        alignment = self.model.candidates.tpc.storage.activation_alignment
+        return place(self.flow, self.schedule.order, alignment)
+
+    @property
+    def working_memory(self) -> int:
+        """The placed arena on a device; the largest cut on paper."""
+        return self.arena.size if self.model.accounting == "deployed" else self.schedule.peak
+
+
+class Meter:
+    """Measures one cost model at any widths. The same widths always give the same usage."""
+
+    def __init__(self, model: CostModel) -> None:
+        self.model = model
+        self._measured: dict[frozenset[tuple[str, int]], Usage] = {}
+
+    @cached_property
+    def base(self) -> Usage:
+        choices = self.model.candidates.choices
+        return Usage(self.model, {name: choice.base for name, choice in choices.items()})
+
+    def measure(self, widths: Widths) -> Usage:
+        if widths == self.base.widths:
+            return self.base
+        key = frozenset(widths.items())
+        if key not in self._measured:
+            if len(self._measured) >= 32:
+                del self._measured[next(iter(self._measured))]
+            self._measured[key] = Usage(self.model, dict(widths), (self.base.schedule.order,))
+        return self._measured[key]
+
+
+def has_peak(metric: RUTarget) -> bool:
+    return metric in (RUTarget.ACTIVATION, RUTarget.TOTAL)
+
+
+def _by_name(terms: Iterable[Term], widths: Widths) -> dict[str, float]:
+    parts: dict[str, float] = {}
+    for term in terms:
+        parts[term.name] = parts.get(term.name, 0) + term.cost(widths)
+    return parts

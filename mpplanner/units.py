@@ -1,0 +1,114 @@
+"""Reading and writing amounts as people write them."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from mpplanner.errors import ArgumentError
+
+_DECIMAL = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_BINARY = {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+_AMOUNT = re.compile(r"\+?((?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(\S*)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A kind of amount: the suffixes that it takes, in lower case, and whether it is whole."""
+
+    suffixes: Mapping[str, int | Fraction]
+    examples: str
+    whole: bool = True
+
+
+def _suffixes(prefixes: Mapping[str, int], *words: str) -> dict[str, int]:
+    return {prefix + word: factor for prefix, factor in prefixes.items() for word in words}
+
+
+BYTES = Unit(_suffixes(_DECIMAL | _BINARY, "", "b", "byte", "bytes"), "524288, '512 KiB', '0.5 MB'")
+BOPS = Unit(_suffixes(_DECIMAL, "", "bop", "bops"), "2e9, '2 GBOPS'")
+SECONDS = Unit(
+    {"": 1, "s": 1, "ms": Fraction(1, 10**3), "ns": Fraction(1, 10**9)}
+    | dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Fraction(1, 10**6)),
+    "0.005, '5 ms'",
+    whole=False,
+)
+
+
+@dataclass(frozen=True)
+class Percentage:
+    """A share of the figure at 8-bit weights and activations."""
+
+    percent: Fraction
+
+    def of(self, figure: float, unit: Unit) -> float:
+        share = Fraction(figure) * self.percent / 100
+        return math.floor(share) if unit.whole else float(share)
+
+    def __str__(self) -> str:
+        return f"{float(self.percent):g}%"
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
+def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
+    """The amount that `value` states, rounded down if whole. None and infinity give None."""
+    if value is None or isinstance(value, Percentage):
+        return value
+    if value == math.inf or (isinstance(value, str) and value.strip().lower() == "inf"):
+        return None
+    problem = f"{what} {value!r} is not understood."
+    if isinstance(value, str):
+        amount = _parse_text(value.strip(), unit, problem)
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0:
+        amount = Fraction(int(value) if isinstance(value, numbers.Integral) else float(value))
+    else:
+        raise ArgumentError(f"{problem} Give an amount of zero or more, such as {unit.examples}.")
+    if isinstance(amount, Percentage):
+        return amount
+    if unit.whole and 0 < amount < 1:
+        raise ArgumentError(f"{problem} For a share, write '{float(amount) * 100:g}%'.")
+    return math.floor(amount) if unit.whole else float(amount)
+
+
+def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:
+    if "," in text:
+        raise ArgumentError(
+            f"{problem} Is the comma a decimal mark or a separator? "
+            f"Write {text.replace(',', '.')!r} or {text.replace(',', '')!r}."
+        )
+    match = _AMOUNT.fullmatch(text)
+    if not match or (match[2] != "%" and match[2].lower() not in unit.suffixes):
+        raise ArgumentError(f"{problem} Write it like {unit.examples} or '50%'.")
+    number, suffix = Fraction(match[1].replace("_", "")), match[2]
+    if unit is BYTES and re.fullmatch("[KMGT]i?b", suffix):
+        raise ArgumentError(
+            f"{problem} Does {suffix} mean bits or bytes? For bytes write {suffix[:-1]}B; "
+            "for bits, divide by 8."
+        )
+    return Percentage(number) if suffix == "%" else number * unit.suffixes[suffix.lower()]
+
+
+def whole_bytes(bits: int) -> int:
+    return -(-bits // 8)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def show(amount: float, unit: Unit) -> str:
+    """The exact amount, with a rounder form beside it where that helps."""
+    if unit is SECONDS:
+        return f"{amount * 1e3:.4g} ms"
+    if unit is BOPS:
+        word, steps = "BOPS", (("GBOPS", 10**9), ("MBOPS", 10**6))
+    else:
+        word, steps = "B", (("MiB", 2**20), ("KiB", 2**10))
+    rounder = (f" ({amount / size:,.2f} {name})" for name, size in steps if amount >= size)
+    return f"{amount:,} {word}{next(rounder, '')}"
