@@ -1,0 +1,1 @@
+"""Reading ONNX files. Only `steps` imports torch."""

@@ -1,0 +1,134 @@
+"""From a path or a ModelProto to a private model that the other passes may edit."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common
+
+from mpplanner.errors import ModelError, first_line
+
+OLDEST_OPSET = 7
+
+
+def load(source: Path | onnx.ModelProto) -> ir.Model:
+    """The model with its functions inlined, its nodes sorted and its unused parts gone."""
+    if isinstance(source, onnx.ModelProto):
+        label, folder, proto = "The model", None, onnx.ModelProto()
+        proto.CopyFrom(source)  # onnx-ir writes through to the tensors that it wraps
+    else:
+        label, folder, proto = str(source), source.parent, _parse(source)
+    _check_header(proto, label)
+    try:
+        model = ir.serde.deserialize_model(proto)
+        if model.functions:
+            common.InlinePass()(model)
+        for node in model.graph.all_nodes():
+            node.domain = "" if node.domain == "ai.onnx" else node.domain
+        model.graph.sort()
+        common.RemoveInitializersFromInputsPass()(model)
+        common.RemoveUnusedNodesPass()(model)
+    except (ValueError, TypeError, RuntimeError, KeyError) as error:
+        raise ModelError(
+            f"{label} is not a valid ONNX model ({first_line(error)}). Export it again."
+        ) from error
+    for name, tensor in stored_tensors(model).items():
+        if isinstance(tensor, ir.ExternalTensor):
+            _locate(name, tensor, folder)
+        elif isinstance(tensor, ir.serde.TensorProtoTensor):
+            _check_filled(name, tensor, label)
+    return model
+
+
+def stored_tensors(model: ir.Model) -> dict[str, ir.TensorProtocol]:
+    """Every initializer and every Constant node's tensor, by the name of its value."""
+    found = {
+        name: value.const_value
+        for graph in model.graphs()
+        for name, value in graph.initializers.items()
+        if value.const_value is not None
+    }
+    for node in model.graph.all_nodes():
+        for attribute in node.attributes.values():
+            if attribute.type is ir.AttributeType.TENSOR:
+                key = "" if node.op_type == "Constant" else f":{attribute.name}"
+                found[f"{node.outputs[0].name}{key}"] = attribute.as_tensor()
+    return found
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if content.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    try:
+        return onnx.ModelProto.FromString(content)
+    except DecodeError as error:
+        raise ModelError(
+            f"{path} is truncated or is not an ONNX file ({len(content):,} bytes). "
+            "Copy or export it again."
+        ) from error
+
+
+def _check_header(proto: onnx.ModelProto, label: str) -> None:
+    if not proto.graph.output or not proto.opset_import:
+        raise ModelError(
+            f"{label} is truncated or empty: it has no outputs or no opset. "
+            "Copy or export it again."
+        )
+    for entry in proto.opset_import:
+        if entry.domain not in ("", "ai.onnx"):
+            continue
+        entry.domain = ""
+        if entry.version < OLDEST_OPSET:
+            raise ModelError(
+                f"{label} has opset {entry.version}; the oldest that can be read is "
+                f"{OLDEST_OPSET}. Export it again, or upgrade it with onnx.version_converter."
+            )
+        if entry.version > onnx.defs.onnx_opset_version():
+            raise ModelError(
+                f"{label} has opset {entry.version}, which is newer than the installed onnx "
+                "package. Upgrade onnx, or export with an older opset."
+            )
+
+
+def _check_filled(name: str, tensor: ir.serde.TensorProtoTensor, label: str) -> None:
+    """Only small tensors are decoded: sizing does not read weights."""
+    try:
+        if tensor.size <= 64:
+            tensor.numpy()
+    except (ValueError, TypeError) as error:
+        raise ModelError(
+            f"{label} is damaged: the data of {name!r} does not match its shape. Export it again."
+        ) from error
+
+
+def _locate(name: str, tensor: ir.ExternalTensor, folder: Path | None) -> None:
+    if folder is None:
+        raise ModelError(
+            f"The external data of {name!r} ({tensor.location}) is not loaded. Pass the model's "
+            "path, or load it with onnx.load(path) first."
+        )
+    path = (folder / tensor.location).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"The external data of {name!r} ({tensor.location}) lies outside the model's folder. "
+            "Save the model with its data beside it."
+        )
+    if not path.is_file():
+        raise ModelError(
+            f"The external data file {tensor.location} is missing; it holds {name!r}. "
+            f"Copy it into {folder.resolve()}, beside the model."
+        )
+    needed, size = (tensor.offset or 0) + tensor.nbytes, path.stat().st_size
+    if size < needed:
+        raise ModelError(
+            f"The external data file {path} is truncated: {name!r} ends at byte {needed:,}, "
+            f"but the file has {size:,}. Copy it again."
+        )
+    tensor.base_dir = folder.resolve()

@@ -1,0 +1,149 @@
+"""Reading an ONNX model as a Source."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from mpplanner.data.binding import Signature
+from mpplanner.errors import ModelError
+from mpplanner.graph.model import Graph, Kind, Parameter
+from mpplanner.readers.onnx import batch, constants, inputs, loading, quantized, rewrites
+from mpplanner.readers.onnx.editing import is_op, name_of, static
+from mpplanner.readers.onnx.translation import Translation, translate
+from mpplanner.readers.source import Request
+
+if TYPE_CHECKING:
+    from mpplanner.runnable.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxSource:
+    """An ONNX model that has been read. `model` is our own folded copy."""
+
+    graph: Graph
+    model: ir.Model
+    translation: Translation
+    batch_names: Mapping[str, str]  # of the inputs and outputs whose sample axis is free
+    stored: Mapping[str, ir.TensorProtocol]  # the file's own tensors
+    shapes: Mapping[str, tuple[int, ...]]  # of the inputs, as the file was run
+    obstacle: str | None  # why it can only be sized
+
+    @property
+    def signature(self) -> Signature:
+        return inputs.signature_of(self.model.graph)
+
+    def program(self) -> Program:
+        return self._program
+
+    def values(self, name: str) -> np.ndarray | None:
+        return static(self.translation.values[name])
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.stored.items()):
+            digest.update(f"{name}:{tensor.dtype.name}:{tensor.shape}".encode())
+            if tensor.dtype is not ir.DataType.STRING:
+                digest.update(tensor.tobytes())
+        return digest.hexdigest()
+
+    def example(self) -> Any:
+        return {"shapes": {name: list(shape) for name, shape in self.shapes.items()}}
+
+    @cached_property
+    def _program(self) -> Program:
+        from mpplanner.readers.onnx import steps
+
+        opset = self.model.opset_imports.get("", 1)
+        steps.check_supported(self.translation, opset)
+        if self.obstacle:
+            raise ModelError(self.obstacle)
+        return steps.build(replace(self.translation, graph=self.graph), opset)
+
+
+def read(model: Path | onnx.ModelProto, request: Request, example: Any = None) -> OnnxSource:
+    """Read `model`. `example` is what `example()` gave earlier, and stands in for the data."""
+    if example is not None:
+        request = Request(input_shapes={k: tuple(v) for k, v in example["shapes"].items()})
+    loaded = loading.load(model)
+    stored = loading.stored_tensors(loaded)
+    statistics = _statistics(loaded.graph)
+    resolved = inputs.resolve(loaded.graph, request)
+    traced = batch.trace(loaded, resolved)
+    editor = traced.one.editor
+    ends = (*editor.graph.inputs, *editor.graph.outputs)
+    sample_axes = {name_of(value): traced.sample_axis(value) for value in ends}
+    constants.settle(traced)
+    is_quantized = quantized.absorb(editor)
+    rewrites.simplify(editor)
+    translation = translate(editor.graph, traced.one.trips)
+    guesses = list(traced.one.guesses.values())
+    graph = replace(
+        translation.graph,
+        name=model.stem if isinstance(model, Path) else model.graph.name or "model",
+        parameters=_parameters(translation.graph, stored, statistics),
+        sample_axes=sample_axes,
+        notes=(*traced.notes, *_first_few(guesses)),
+    )
+    shapes = {name: each.shape for name, each in resolved.items()}
+    batch_names = _batch_names(traced, sample_axes)
+    obstacle = _obstacle(is_quantized, guesses)
+    return OnnxSource(graph, editor.model, translation, batch_names, stored, shapes, obstacle)
+
+
+def _batch_names(traced: batch.Traced, axes: Mapping[str, int | None]) -> dict[str, str]:
+    names = {name: each.batch for name, each in traced.inputs.items() if each.batch}
+    if not names:
+        return {}
+    first = next(iter(names.values()))
+    outputs = (
+        name for name, axis in axes.items() if axis is not None and name not in traced.inputs
+    )
+    return dict.fromkeys(outputs, first) | names
+
+
+def _statistics(graph: ir.Graph) -> set[str]:
+    """The running means and variances, which are stored but not learned."""
+    norms = (node for node in graph.all_nodes() if is_op(node, "BatchNormalization"))
+    return {name_of(value) for node in norms for value in node.inputs[3:] if value is not None}
+
+
+def _parameters(
+    graph: Graph, stored: Mapping[str, ir.TensorProtocol], statistics: set[str]
+) -> tuple[Parameter, ...]:
+    """The file's tensors that ended up in a real constant, scalar settings aside."""
+    real = (t for t in graph.tensors.values() if t.kind is Kind.CONSTANT and t.is_real)
+    used = {name for tensor in real for name in tensor.names}
+    return tuple(
+        Parameter(name, tensor.size)
+        for name, tensor in stored.items()
+        if name in used and len(tensor.shape) and name not in statistics
+    )
+
+
+def _first_few(notes: list[str], most: int = 5) -> list[str]:
+    if len(notes) <= most:
+        return notes
+    return [*notes[:most], f"{len(notes) - most} more nodes have estimated shapes."]
+
+
+def _obstacle(is_quantized: bool, guesses: list[str]) -> str | None:
+    if is_quantized:
+        return (
+            "The activations of this file are already quantized, so it can be sized but not "
+            "planned. Pass the float model."
+        )
+    if guesses:
+        return (
+            f"{guesses[0]} Such a model can be sized but not planned. Cut it before that node "
+            "with onnx.utils.extract_model."
+        )
+    return None
