@@ -1,0 +1,1 @@
+"""File formats of runtimes, as readers and writers share them."""

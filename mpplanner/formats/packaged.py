@@ -1,0 +1,20 @@
+"""A graph that was read from a file which a runtime loads as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from mpplanner.graph.model import Graph
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PackagedGraph(Graph):
+    """Its nodes and tensors are the file's own, in the file's order."""
+
+    format: str
+    file_bytes: int
+    offsets: Mapping[str, int] = field(default_factory=dict)  # arena offsets that the file sets
+    unused_tensors: int = 0  # declared, but neither read nor written
+    unused_bytes: tuple[int, ...] = ()  # the sizes of those that hold no data
+    inner: tuple[Graph, ...] = ()  # what control-flow ops call

@@ -1,0 +1,139 @@
+"""The numbers and field orders of TFLite's schema, version 3, as far as mpplanner uses them."""
+
+from __future__ import annotations
+
+from mpplanner.formats.flatbuffer import Field, Schema
+
+IDENTIFIER = b"TFL3"
+OFFLINE_PLAN = "OfflineMemoryAllocation"  # int32s: version, subgraph, count, then the offsets
+SAME, VALID = 0, 1
+
+# Each of these three is indexed by the schema's code.
+ACTIVATIONS = ("", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")
+_TYPES = """
+    float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64
+    resource variant uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
+"""
+_OPERATORS = """
+    ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
+    EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D
+    LOCAL_RESPONSE_NORMALIZATION LOGISTIC LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1
+    RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH SVDF TANH CONCAT_EMBEDDINGS
+    SKIP_GRAM CALL CUSTOM EMBEDDING_LOOKUP_SPARSE PAD UNIDIRECTIONAL_SEQUENCE_RNN GATHER
+    BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND TRANSPOSE MEAN SUB DIV SQUEEZE
+    UNIDIRECTIONAL_SEQUENCE_LSTM STRIDED_SLICE BIDIRECTIONAL_SEQUENCE_RNN EXP TOPK_V2 SPLIT
+    LOG_SOFTMAX DELEGATE BIDIRECTIONAL_SEQUENCE_LSTM CAST PRELU MAXIMUM ARG_MAX MINIMUM LESS NEG
+    PADV2 GREATER GREATER_EQUAL LESS_EQUAL SELECT SLICE SIN TRANSPOSE_CONV SPARSE_TO_DENSE TILE
+    EXPAND_DIMS EQUAL NOT_EQUAL LOG SUM SQRT RSQRT SHAPE POW ARG_MIN FAKE_QUANT REDUCE_PROD
+    REDUCE_MAX PACK LOGICAL_OR ONE_HOT LOGICAL_AND LOGICAL_NOT UNPACK REDUCE_MIN FLOOR_DIV
+    REDUCE_ANY SQUARE ZEROS_LIKE FILL FLOOR_MOD RANGE RESIZE_NEAREST_NEIGHBOR LEAKY_RELU
+    SQUARED_DIFFERENCE MIRROR_PAD ABS SPLIT_V UNIQUE CEIL REVERSE_V2 ADD_N GATHER_ND COS WHERE
+    RANK ELU REVERSE_SEQUENCE MATRIX_DIAG QUANTIZE MATRIX_SET_DIAG ROUND HARD_SWISH IF WHILE
+    NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND SELECT_V2 DENSIFY SEGMENT_SUM
+    BATCH_MATMUL PLACEHOLDER_FOR_GREATER_OP_CODES CUMSUM CALL_ONCE BROADCAST_TO RFFT2D CONV_3D
+    IMAG REAL COMPLEX_ABS HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL
+    CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE BROADCAST_ARGS
+    RANDOM_STANDARD_NORMAL BUCKETIZE RANDOM_UNIFORM MULTINOMIAL GELU DYNAMIC_UPDATE_SLICE
+    RELU_0_TO_1 UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2
+    UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT
+"""
+TYPES = tuple(_TYPES.split())
+OPERATORS = tuple(_OPERATORS.split())
+
+OPTIONS = {
+    1: "Conv2DOptions",
+    2: "DepthwiseConv2DOptions",
+    5: "Pool2DOptions",
+    6: "SVDFOptions",
+    8: "FullyConnectedOptions",
+    10: "ConcatenationOptions",
+    11: "AddOptions",
+    21: "MulOptions",
+    28: "SubOptions",
+    29: "DivOptions",
+    49: "TransposeConvOptions",
+    92: "IfOptions",
+    93: "WhileOptions",
+    101: "BatchMatMulOptions",
+    103: "CallOnceOptions",
+    106: "Conv3DOptions",
+    111: "VarHandleOptions",
+}
+
+_WINDOW = (Field("padding", "b"), Field("stride_w", "i"), Field("stride_h", "i"))
+_ACTIVATION = Field("activation", "b")
+_DILATION = (Field("dilation_w", "i", 1), Field("dilation_h", "i", 1))
+
+TABLES: Schema = {
+    "Model": (
+        Field("version", "I"),
+        Field("operator_codes", "[OperatorCode]"),
+        Field("subgraphs", "[SubGraph]"),
+        Field("description"),
+        Field("buffers", "[Buffer]"),
+        Field("metadata_buffer"),
+        Field("metadata", "[Metadata]"),
+    ),
+    "OperatorCode": (
+        Field("deprecated_builtin_code", "b"),
+        Field("custom_code", "string"),
+        Field("version", "i", 1),
+        Field("builtin_code", "i"),
+    ),
+    "SubGraph": (
+        Field("tensors", "[Tensor]"),
+        Field("inputs", "[i]"),
+        Field("outputs", "[i]"),
+        Field("operators", "[Operator]"),
+    ),
+    "Buffer": (Field("data", "[B]"), Field("offset", "Q"), Field("size", "Q")),
+    "Metadata": (Field("name", "string"), Field("buffer", "I")),
+    "Tensor": (
+        Field("shape", "[i]"),
+        Field("type", "b"),
+        Field("buffer", "I"),
+        Field("name", "string"),
+        Field("quantization", "QuantizationParameters"),
+        Field("is_variable", "?"),
+        Field("sparsity", "SparsityParameters"),
+        Field("shape_signature", "[i]"),
+    ),
+    "QuantizationParameters": (
+        Field("min"),
+        Field("max"),
+        Field("scale", "[f]"),
+        Field("zero_point", "[q]"),
+        Field("details_type"),
+        Field("details"),
+        Field("quantized_dimension", "i"),
+    ),
+    "SparsityParameters": (),
+    "Operator": (
+        Field("opcode_index", "I"),
+        Field("inputs", "[i]"),
+        Field("outputs", "[i]"),
+        Field("options_type", "B"),
+        Field("options", OPTIONS),
+    ),
+    "Conv2DOptions": (*_WINDOW, _ACTIVATION, *_DILATION),
+    "DepthwiseConv2DOptions": (*_WINDOW, Field("depth_multiplier", "i"), _ACTIVATION, *_DILATION),
+    "TransposeConvOptions": (*_WINDOW, _ACTIVATION),
+    "Conv3DOptions": (
+        _WINDOW[0],
+        Field("stride_d", "i"),
+        *_WINDOW[1:],
+        _ACTIVATION,
+        Field("dilation_d", "i", 1),
+        *_DILATION,
+    ),
+    "Pool2DOptions": (*_WINDOW, Field("filter_w", "i"), Field("filter_h", "i"), _ACTIVATION),
+    "SVDFOptions": (Field("rank", "i"), _ACTIVATION),
+    "ConcatenationOptions": (Field("axis", "i"), _ACTIVATION),
+    "FullyConnectedOptions": (_ACTIVATION, Field("weights_format", "b"), Field("keep_dims", "?")),
+    **dict.fromkeys(("AddOptions", "MulOptions", "SubOptions", "DivOptions"), (_ACTIVATION,)),
+    "BatchMatMulOptions": (Field("adj_x", "?"), Field("adj_y", "?")),
+    "IfOptions": (Field("then_subgraph", "i"), Field("else_subgraph", "i")),
+    "WhileOptions": (Field("cond_subgraph", "i"), Field("body_subgraph", "i")),
+    "CallOnceOptions": (Field("init_subgraph", "i"),),
+    "VarHandleOptions": (Field("container", "string"), Field("shared_name", "string")),
+}

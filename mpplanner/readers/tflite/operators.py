@@ -1,0 +1,182 @@
+"""What each TFLite operator is in the graph's terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mpplanner.formats.flatbuffer import MalformedError
+from mpplanner.formats.tflite import schema
+from mpplanner.graph.ops import UNKNOWN
+
+Shape = tuple[int, ...]
+Attrs = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Site:
+    """One use of an operator. Shapes follow the graph's order of inputs; None is absent."""
+
+    options: Mapping[str, Any]
+    inputs: Sequence[Shape | None]
+    output: Shape
+
+    def shape(self, slot: int, *ranks: int) -> Shape:
+        shape = self.inputs[slot] if slot < len(self.inputs) else None
+        if shape is None or len(shape) not in ranks or 0 in shape:
+            raise MalformedError(f"its input {slot} has the shape {shape}")
+        return shape
+
+    def along(self, option: str, rank: int) -> Shape:
+        return tuple(max(1, self.options.get(f"{option}_{axis}", 1)) for axis in "dhw"[-rank:])
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    attrs: Callable[[Site], Attrs] = lambda site: {}
+    slots: tuple[int, ...] = ()  # the file's input for each of the graph's, if they differ
+
+
+def _window(site: Site, kernel: Shape, wide: Shape, narrow: Shape) -> Attrs:
+    """`wide` is the shape that the window slides over, and `narrow` has one cell per position."""
+    if len(wide) != len(narrow):
+        raise MalformedError("its input and output differ in rank")
+    strides, dilations = site.along("stride", len(kernel)), site.along("dilation", len(kernel))
+    axes = zip(wide[1:-1], narrow[1:-1], kernel, strides, dilations, strict=True)
+    totals = [
+        max(0, (steps - 1) * stride + (size - 1) * dilation + 1 - length)
+        for length, steps, size, stride, dilation in axes
+    ]
+    pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+    return {"strides": strides, "dilations": dilations, "pads": pads, "channels_last": True}
+
+
+def _conv(rank: int, out_axis: int, in_axis: int) -> Callable[[Site], Attrs]:
+    def attrs(site: Site) -> Attrs:
+        data, kernel = site.shape(0, rank), site.shape(1, rank)
+        extent = tuple(size for axis, size in enumerate(kernel) if axis not in (out_axis, in_axis))
+        groups = max(1, data[-1] // kernel[in_axis])
+        axes = {"groups": groups, "out_axis": out_axis, "in_axis": in_axis}
+        return _window(site, extent, data, site.output) | axes
+
+    return attrs
+
+
+def _transposed(site: Site) -> Attrs:
+    window = _window(site, site.shape(1, 4)[1:3], site.output, site.shape(0, 4))
+    return window | {"groups": 1, "out_axis": 0, "in_axis": 3}
+
+
+def _pool(site: Site) -> Attrs:
+    kernel = site.along("filter", 2)
+    return _window(site, kernel, site.shape(0, 4), site.output) | {"kernel": kernel}
+
+
+def _linear(site: Site) -> Attrs:
+    site.shape(0, *range(1, 9))
+    site.shape(1, 2)
+    return {"out_axis": 0}
+
+
+def _lookup(site: Site) -> Attrs:
+    site.shape(1, *range(2, 9))
+    return {}
+
+
+def _matmul(site: Site) -> Attrs:
+    """Either operand may be stored transposed, so the contraction is stated outright."""
+    left = site.shape(0, *range(2, 9))
+    site.shape(1, *range(2, 9))
+    return {"contracted": left[-2 if site.options.get("adj_x") else -1]}
+
+
+def _recurrent(inputs: range, hidden: Sequence[int], biases: range) -> Callable[[Site], Attrs]:
+    def attrs(site: Site) -> Attrs:
+        def present(slots: Sequence[int], rank: int) -> tuple[int, ...]:
+            given = (slot for slot in slots if slot < len(site.inputs))
+            return tuple(s for s in given if site.inputs[s] is not None and site.shape(s, rank))
+
+        site.shape(0, 2, 3)
+        kernels = {"input_kernels": present(inputs, 2), "hidden_kernels": present(hidden, 2)}
+        return kernels | {"biases": present(biases, 1)}
+
+    return attrs
+
+
+def _svdf(site: Site) -> Attrs:
+    """A feature kernel and a time kernel, each used whole once per sample."""
+    return {"macs": math.prod(site.shape(1, 2)) + math.prod(site.shape(2, 2))}
+
+
+_PLAIN = {
+    "reshape": "RESHAPE SQUEEZE EXPAND_DIMS",
+    "transpose": "TRANSPOSE",
+    "slice": "SLICE STRIDED_SLICE",
+    "split": "SPLIT SPLIT_V UNPACK",
+    "concat": "CONCATENATION PACK",
+    "pad": "PAD PADV2 MIRROR_PAD",
+    "expand": "TILE BROADCAST_TO",
+    "gather": "GATHER GATHER_ND",
+    "rearrange": "DEPTH_TO_SPACE SPACE_TO_DEPTH BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND REVERSE_V2",
+    "clip": "RELU_N1_TO_1 RELU_0_TO_1",
+    "hardswish": "HARD_SWISH",
+    "sigmoid": "LOGISTIC",
+    "add": "ADD ADD_N",
+    "where": "SELECT SELECT_V2",
+    "elementwise": "FLOOR CEIL ROUND SQUARE SQUARED_DIFFERENCE FLOOR_DIV FLOOR_MOD SIGN ATAN2 "
+    "ZEROS_LIKE FILL SHAPE RANK RANGE BROADCAST_ARGS ONE_HOT "
+    "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE",
+    "norm": "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION",
+    "reduce": "REDUCE_PROD REDUCE_ANY REDUCE_ALL",
+    "resize": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
+    "scatter": "SCATTER_ND DYNAMIC_UPDATE_SLICE",
+    "compare": "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL",
+    "logical": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT",
+    "argmax": "ARG_MAX ARG_MIN",
+    "topk": "TOPK_V2",
+    "nonzero": "WHERE",
+    "nms": "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 TFLite_Detection_PostProcess",
+    "subgraph": "IF WHILE CALL_ONCE",
+}
+_SAME_NAME = """
+    relu relu6 leaky_relu prelu elu gelu tanh sub mul div pow maximum minimum abs neg exp log sqrt
+    rsqrt sin cos softmax log_softmax mean sum reduce_max reduce_min cumsum cast quantize dequantize
+"""
+
+ROWS: dict[str, Row] = {
+    **{op.upper(): Row(op) for op in _SAME_NAME.split()},
+    **{name: Row(op) for op, names in _PLAIN.items() for name in names.split()},
+    "SPLIT": Row("split", slots=(1, 0)),
+    "CONV_2D": Row("conv", _conv(4, out_axis=0, in_axis=3)),
+    "DEPTHWISE_CONV_2D": Row("conv", _conv(4, out_axis=3, in_axis=0)),
+    "CONV_3D": Row("conv", _conv(5, out_axis=4, in_axis=3)),
+    "TRANSPOSE_CONV": Row("conv_transpose", _transposed, slots=(2, 1, 3, 0)),
+    "FULLY_CONNECTED": Row("linear", _linear),
+    "BATCH_MATMUL": Row("einsum", _matmul),
+    "EMBEDDING_LOOKUP": Row("embedding", _lookup),
+    "MAX_POOL_2D": Row("max_pool", _pool),
+    **dict.fromkeys(("AVERAGE_POOL_2D", "L2_POOL_2D"), Row("avg_pool", _pool)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Row(
+        "lstm", _recurrent(range(1, 5), (5, 6, 7, 8, 16), range(12, 16))
+    ),
+    **dict.fromkeys(
+        ("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"),
+        Row("rnn", _recurrent(range(1, 2), (2,), range(3, 4))),
+    ),
+    "SVDF": Row("subgraph", _svdf),
+}
+
+
+def row_for(name: str) -> Row:
+    return ROWS.get(name, Row(UNKNOWN))
+
+
+def attributes(row: Row, site: Site) -> Attrs:
+    """A fused activation stays an attribute: the file has no tensor before it."""
+    code = site.options.get("activation", 0)
+    if not 0 <= code < len(schema.ACTIVATIONS):
+        raise MalformedError(f"it has the unknown activation {code}")
+    return row.attrs(site) | ({"activation": schema.ACTIVATIONS[code]} if code else {})

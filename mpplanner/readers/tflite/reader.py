@@ -1,0 +1,134 @@
+"""A .tflite file as a Source, for sizing."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mpplanner.data.binding import Signature
+from mpplanner.errors import ModelError
+from mpplanner.files import StrPath
+from mpplanner.formats.flatbuffer import MalformedError
+from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.tflite.file import ModelFile, Table, byte_length, called_subgraphs
+from mpplanner.graph.model import Graph
+from mpplanner.readers.source import Request
+from mpplanner.readers.tflite.lowering import lower, tensor_names
+
+if TYPE_CHECKING:
+    from mpplanner.runnable.program import Program
+
+DEEPEST_CALL = 32
+
+
+@dataclass(frozen=True, eq=False)
+class TFLiteSource:
+    graph: Graph
+    file: ModelFile
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.graph.inputs, self.graph.inputs)
+
+    def program(self) -> Program:
+        raise ModelError(
+            "A .tflite file can be sized, but not run or searched. "
+            "Pass the ONNX or PyTorch model that it was made from."
+        )
+
+    def values(self, name: str) -> np.ndarray | None:
+        """A quantized constant gives its integers."""
+        return self.file.values(self._entries[name]) if name in self._entries else None
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.file.data).hexdigest()
+
+    def example(self) -> None:
+        return None
+
+    @cached_property
+    def _entries(self) -> dict[str, Table]:
+        main = self.file.model.subgraphs[0]
+        return dict(zip(tensor_names(main), main.tensors, strict=True))
+
+
+def read(path: StrPath, request: Request) -> TFLiteSource:
+    try:
+        file = ModelFile(Path(path).read_bytes())
+        graph = _package(file, Path(path).stem)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except MalformedError as error:
+        raise ModelError(
+            f"{path} is not a valid TFLite file: {error}. Convert or download it again."
+        ) from None
+    _check_shapes(graph, request)
+    return TFLiteSource(graph, file)
+
+
+def _package(file: ModelFile, name: str) -> PackagedGraph:
+    graphs: dict[int, Graph] = {}
+    for index in range(len(file.model.subgraphs)):
+        _lower_with_callees(file, index, graphs, 0)
+    graph, main = graphs.pop(0), file.model.subgraphs[0]
+    names = tensor_names(main)
+    unused = [t for t, name in zip(main.tensors, names, strict=True) if name not in graph.tensors]
+    declared = sum(len(subgraph.tensors) for subgraph in file.model.subgraphs)
+    offsets = zip(names, file.offline_offsets(), strict=True)
+    parts = {field.name: getattr(graph, field.name) for field in fields(graph)}
+    inner_parameters = (p for inner in graphs.values() for p in inner.parameters)
+    parts.update(
+        name=name,
+        parameters=(*graph.parameters, *inner_parameters),
+        notes=_notes(main, graph),
+        sample_axes={n: None for n in graph.inputs if graph.tensors[n].shape[:1] != (1,)},
+    )
+    return PackagedGraph(
+        **parts,
+        format="tflite",
+        file_bytes=len(file.data),
+        offsets={name: offset for name, offset in offsets if offset >= 0},
+        unused_tensors=max(0, declared - sum(len(g.tensors) for g in (graph, *graphs.values()))),
+        unused_bytes=tuple(byte_length(t) for t in unused if not file.contents(t.buffer).size),
+        inner=tuple(graphs.values()),
+    )
+
+
+def _lower_with_callees(file: ModelFile, index: int, graphs: dict[int, Graph], depth: int) -> None:
+    if depth > DEEPEST_CALL:
+        raise MalformedError("its subgraphs call one another without end")
+    if index not in graphs:
+        subgraph = file.model.subgraphs[index]
+        for operator in subgraph.operators:
+            for callee in called_subgraphs(operator):
+                _lower_with_callees(file, callee, graphs, depth + 1)
+        graphs[index] = lower(file, subgraph, graphs)
+
+
+def _notes(main: Table, graph: Graph) -> tuple[str, ...]:
+    notes = [
+        f"Input {tensor.name!r} can be resized; it is sized as stored, {tensor.shape.tolist()}."
+        for tensor in (main.tensors[index] for index in main.inputs)
+        if any(tensor.shape_signature[1:] < 0)
+    ]
+    if any(node.source_op == "WHILE" for node in graph.nodes):
+        notes.append("The multiply-accumulates of a WHILE loop are counted for one pass.")
+    return tuple(notes)
+
+
+def _check_shapes(graph: Graph, request: Request) -> None:
+    for key, shape in request.input_shapes.items():
+        name = graph.inputs[key] if isinstance(key, int) and key < len(graph.inputs) else key
+        if name not in graph.inputs:
+            raise ModelError(f"The model has no input {key!r}; it has {', '.join(graph.inputs)}.")
+        own = graph.tensors[str(name)].shape
+        if len(shape) != len(own) or tuple(shape[1:]) != own[1:]:
+            raise ModelError(
+                f"Input {name!r} has the shape {own} in the file, and a .tflite file's shapes "
+                f"cannot be changed to {tuple(shape)}. Convert the model again at that shape."
+            )
