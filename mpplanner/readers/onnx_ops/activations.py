@@ -95,6 +95,24 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return F.threshold(x, alpha, 0.0)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    if x.dtype != torch.float16 or not x.numel():
+        return x.softmax(axis)
+    # ONNX defines it by these steps, each rounded to float16; torch would round only once.
+    powers = (x - x.amax(axis, keepdim=True)).exp()
+    return powers / powers.sum(axis, keepdim=True)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """Unlike torch's, this keeps the tiny logarithm of a probability that is almost 1."""
+    if not x.numel():
+        return x
+    largest, place = widened(x).max(axis, keepdim=True)
+    shifted = x - largest
+    others = shifted.exp().scatter(axis, place, 0).sum(axis, keepdim=True)
+    return (shifted - others.log1p()).to(x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1)
 
@@ -110,6 +128,6 @@ def _over_rows(function: Callable[[Tensor, int], Tensor]) -> Operator:
     return Operator(apply)
 
 
-OPS["Softmax"] = _over_rows(torch.softmax)
-OPS["LogSoftmax"] = _over_rows(torch.log_softmax)
+OPS["Softmax"] = _over_rows(_softmax)
+OPS["LogSoftmax"] = _over_rows(_log_softmax)
 OPS["Hardmax"] = _over_rows(_hardmax)

@@ -75,11 +75,11 @@ def converted(x: Tensor, onnx_type: DataType, saturate: bool, widen_floats: bool
     dtype = carrier(onnx_type, widen_floats)
     if onnx_type in _MINIFLOATS:
         return _rounded_to_minifloat(x.float(), onnx_type, saturate)
-    if onnx_type in _SUB_BYTE:
-        x = x.long()
-    elif onnx_type.is_integer():
-        x = x.to(dtype)
-    return wrapped(x, onnx_type).to(dtype)
+    if onnx_type in _SUB_BYTE and x.is_floating_point():
+        # ONNX leaves values out of range undefined; numpy's result is what its own tools give.
+        with np.errstate(invalid="ignore"):
+            return to_torch(widened(x).numpy(force=True).astype(onnx_type.numpy())).to(x.device)
+    return wrapped(x.to(dtype), onnx_type)
 
 
 def _rounded_to_minifloat(x: Tensor, onnx_type: DataType, saturate: bool) -> Tensor:

@@ -122,9 +122,9 @@ def mean_variance_normalization(
 def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    squares = F.pad(x.square().movedim(1, -1), ((size - 1) // 2, size // 2))
+    squares = F.pad(widened(x).square().movedim(1, -1), ((size - 1) // 2, size // 2))
     power = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
-    return x / (bias + alpha * power) ** beta
+    return (x / (bias + alpha * power) ** beta).to(x.dtype)
 
 
 def _may_drop(node: ir.Node) -> str | None:

@@ -121,7 +121,5 @@ def max_unpool(
 ) -> Tensor:
     axes = slides(x.shape[2:], kernel_shape, **window)
     sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in axes]
-    shape = [*x.shape[:2], *sizes]
-    y = x.new_zeros(math.prod(shape)).scatter(0, places.flatten(), x.flatten()).reshape(shape)
-    missing = [(0, want - have) for want, have in zip(output_shape or shape, shape, strict=True)]
-    return pad_last_axes(y, missing)
+    shape = output_shape or [*x.shape[:2], *sizes]
+    return x.new_zeros(math.prod(shape)).scatter(0, places.flatten(), x.flatten()).reshape(shape)

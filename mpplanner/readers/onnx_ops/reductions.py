@@ -32,7 +32,7 @@ def _reduction(of_last_axis: Callable[[Tensor], Tensor]) -> Operator:
         kept = [axis for axis in range(x.ndim) if axis not in reduced]
         length = math.prod(x.shape[axis] for axis in reduced)
         rows = x.permute([*kept, *reduced]).reshape([*(x.shape[axis] for axis in kept), length])
-        y = of_last_axis(rows).to(x.dtype)
+        y = of_last_axis(widened(rows)).to(x.dtype)
         if keepdims:
             return y.reshape([1 if axis in reduced else n for axis, n in enumerate(x.shape)])
         return y

@@ -91,4 +91,9 @@ def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
 def pad_last_axes(x: Tensor, margins: Sequence[tuple[int, int]], value: float = 0) -> Tensor:
     """`x` with (before, after) elements added to each of its last axes; negative ones crop."""
     flat = [amount for margin in reversed(margins) for amount in margin]
-    return F.pad(x, flat, value=value) if any(flat) else x
+    # torch crops first, and so cannot crop an axis by more than it has before it is padded.
+    if any(amount > 0 for amount in flat):
+        x = F.pad(x, [max(amount, 0) for amount in flat], value=value)
+    if any(amount < 0 for amount in flat):
+        x = F.pad(x, [min(amount, 0) for amount in flat])
+    return x
