@@ -1,1 +1,105 @@
-"""Fit a trained neural network onto an edge chip."""
+"""Fit a trained neural network onto an edge chip.
+
+Only the names in `__all__` are public. Each is imported on first use, so that the command starts
+quickly and sizing a file does not load PyTorch.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpplanner.analysis import Analysis
+    from mpplanner.api import (
+        analyze,
+        compute_resource_utilization_data,
+        load_plan,
+        prepare,
+        requires_mixed_precision,
+        search,
+    )
+    from mpplanner.errors import (
+        ArgumentError,
+        DataError,
+        ExportError,
+        InfeasibleBudgetError,
+        ModelError,
+        MPPlannerError,
+        TargetError,
+    )
+    from mpplanner.hardware.loading import load_tpc
+    from mpplanner.hardware.rules import Rule
+    from mpplanner.hardware.schema import TargetPlatformCapabilities
+    from mpplanner.plan import Plan
+    from mpplanner.prepared import PreparedGraph
+    from mpplanner.resources.calculator import ResourceUtilizationCalculator
+    from mpplanner.resources.utilization import (
+        BitwidthMode,
+        ResourceUtilization,
+        RUTarget,
+        TargetInclusionCriterion,
+    )
+    from mpplanner.search.config import SearchConfig
+    from mpplanner.search.fidelity import Fidelity
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Analysis",
+    "ArgumentError",
+    "BitwidthMode",
+    "DataError",
+    "ExportError",
+    "Fidelity",
+    "InfeasibleBudgetError",
+    "MPPlannerError",
+    "ModelError",
+    "Plan",
+    "PreparedGraph",
+    "RUTarget",
+    "ResourceUtilization",
+    "ResourceUtilizationCalculator",
+    "Rule",
+    "SearchConfig",
+    "TargetError",
+    "TargetInclusionCriterion",
+    "TargetPlatformCapabilities",
+    "analyze",
+    "compute_resource_utilization_data",
+    "load_plan",
+    "load_tpc",
+    "prepare",
+    "requires_mixed_precision",
+    "search",
+]
+
+# Where the public names live, lightest module first.
+_HOMES = (
+    "errors",
+    "resources.utilization",
+    "search.config",
+    "search.fidelity",
+    "hardware.rules",
+    "hardware.loading",
+    "resources.calculator",
+    "api",
+    "analysis",
+    "plan",
+)
+
+# Importing a subpackage binds its name here, once. `search` must name the function instead.
+importlib.import_module("mpplanner.search")
+del globals()["search"]
+
+
+def __getattr__(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        module = importlib.import_module(f"mpplanner.{home}")
+        if hasattr(module, name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'mpplanner' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

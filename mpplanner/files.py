@@ -30,3 +30,12 @@ def write_atomically(path: StrPath, content: bytes | str) -> Path:
             f"Cannot write {target}: {error.strerror}. Choose a writable path with free space."
         ) from error
     return target
+
+
+def check_writable(folder: Path) -> None:
+    """Fail now, rather than after long work, if files cannot be put in `folder`."""
+    nearest = next(
+        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise ExportError(f"Cannot write into {folder}: {nearest} is not a writable folder.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Signature:
     required: tuple[str, ...]
     any_keyword: bool = False  # it takes **kwargs
     any_positional: bool = False  # it takes *args, which are called args_0, args_1, ...
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ Readers translate their own operators into these. Inputs and attributes, where t
 | einsum | two operands | contracted: multiply-accumulates per output element |
 | embedding | indices, table | |
 | lstm, gru, rnn | data, then any | input_kernels, hidden_kernels, biases: input slots |
+| softmax, log_softmax | data | axis (-1) |
 | subgraph | any | macs per sample, inner_elements alive inside it at the peak |
 
 A convolution's data is channels-first, and its kernel (out, in / groups, ...) or, transposed,
@@ -189,7 +190,9 @@ def is_depthwise(graph: Graph, node: Node) -> bool:
     if node.op != "conv":
         return False
     channel_axis = -1 if node.attrs.get("channels_last") else 1
-    return bool(1 < node.attrs.get("groups", 1) == graph.tensors[node.inputs[0]].shape[channel_axis])
+    return bool(
+        1 < node.attrs.get("groups", 1) == graph.tensors[node.inputs[0]].shape[channel_axis]
+    )
 
 
 def uncosted(graph: Graph) -> tuple[Node, ...]:

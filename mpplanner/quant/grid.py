@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -39,8 +39,7 @@ class Grid:
 
     def quantize(self, real: torch.Tensor) -> torch.Tensor:
         """The nearest codes, as floats."""
-        steps = real / self.spread(self.scale, real.shape)
-        steps = steps.add_(0.5).floor_() if self.half_up else steps.round_()
+        steps = self._rounded(real / self.spread(self.scale, real.shape))
         steps += self.spread(self.zero_point, real.shape)
         return steps.clamp_(self.lowest, self.highest)
 
@@ -50,7 +49,22 @@ class Grid:
 
     def snap(self, real: torch.Tensor) -> torch.Tensor:
         """The nearest real values that lie on the grid."""
-        return self.dequantize(self.quantize(real))
+        if self.scale.ndim:
+            return self.dequantize(self.quantize(real))
+        zero = int(self.zero_point)
+        steps = self._rounded(real / self.scale).clamp_(self.lowest - zero, self.highest - zero)
+        return steps.mul_(self.scale)
+
+    def cpu(self) -> Grid:
+        return replace(self, scale=self.scale.cpu(), zero_point=self.zero_point.cpu())
+
+    def _rounded(self, steps: torch.Tensor) -> torch.Tensor:
+        return steps.add_(0.5).floor_() if self.half_up else steps.round_()
+
+
+def code_range(bits: int, signed: bool, narrow: bool = False) -> tuple[int, int]:
+    half = 2 ** (bits - 1)
+    return (-half + narrow, half - 1) if signed else (0, 2 * half - 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,15 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from mpplanner.data.binding import Batch, Signature
+from mpplanner.errors import DataError
 from mpplanner.graph.model import Graph
 
 if TYPE_CHECKING:
     from mpplanner.runnable.program import Program
+
+
+class ShapesNeededError(DataError):
+    """Neither the model nor the caller says what shape an input has."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,6 +57,19 @@ class Program:
             if name not in self.constants:
                 dead[index].append(name)
         return tuple(map(tuple, dead))
+
+    @property
+    def device(self) -> torch.device:
+        return next((value.device for value in self.constants.values()), torch.device("cpu"))
+
+    def to(self, device: torch.device | str) -> Program:
+        """The same program on a device, with 2-D kernels in the layout that convolves fastest."""
+        kernels = {node.inputs[1] for node in self.graph.nodes if node.op == "conv"}
+        constants = {name: value.to(device) for name, value in self.constants.items()}
+        for name in kernels.intersection(constants):
+            if constants[name].ndim == 4:
+                constants[name] = constants[name].contiguous(memory_format=torch.channels_last)
+        return replace(self, constants=constants)
 
     def run(
         self,

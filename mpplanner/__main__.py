@@ -1,0 +1,3 @@
+from mpplanner.cli.main import main
+
+main()

@@ -1,0 +1,173 @@
+"""The public calls. docs/api.md describes their arguments.
+
+Nothing here imports torch until a call needs to run a model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from mpplanner import analysis
+from mpplanner.arguments import InputShapes, Setup, as_budget
+from mpplanner.data.feed import Feed
+from mpplanner.errors import ArgumentError
+from mpplanner.files import StrPath
+from mpplanner.hardware.candidates import find_candidates
+from mpplanner.hardware.loading import TargetLike
+from mpplanner.hardware.rules import Rule
+from mpplanner.prepared import PreparedGraph
+from mpplanner.readers.dispatch import is_instance, read
+from mpplanner.readers.source import Request, ShapesNeededError
+from mpplanner.resources.costs import Accounting, CostModel
+from mpplanner.resources.limits import budget_limits, resolved_budget
+from mpplanner.resources.modes import single_precision, widths_of
+from mpplanner.resources.usage import Meter
+from mpplanner.resources.utilization import (
+    BitwidthMode,
+    ResourceUtilization,
+    RUTarget,
+    from_amounts,
+)
+from mpplanner.search.config import SearchConfig, sample_limit
+from mpplanner.search.feasibility import find_reach
+from mpplanner.search.problem import Clock
+
+if TYPE_CHECKING:
+    from mpplanner.plan import Plan
+    from mpplanner.search.pipeline import Evaluate
+
+
+def prepare(
+    model: Any,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    *,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> PreparedGraph:
+    """Capture, fold and fuse a model once, for any number of later calls."""
+    return Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, Feed(data_gen))
+
+
+def compute_resource_utilization_data(
+    model: Any,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    *,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> ResourceUtilization:
+    """The three memories at 8 bits, and BOPS in float (32 x 32 x MACs)."""
+    graph = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, Feed(data_gen))
+    at_8_bits = graph.meter.measure(widths_of(graph.candidates, BitwidthMode.Q8Bit))
+    memories = (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL)
+    in_float = graph.meter.measure(widths_of(graph.candidates, BitwidthMode.Float))
+    bops = {RUTarget.BOPS: in_float.amount(RUTarget.BOPS)}
+    return from_amounts({metric: at_8_bits.amount(metric) for metric in memories} | bops)
+
+
+def requires_mixed_precision(
+    model: Any,
+    target_ru: ResourceUtilization,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    *,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> bool:
+    """Whether the single-precision model breaks the budget. True does not mean that a plan exists.
+
+    Where the input shapes are not known, a budget on weights alone is answered from the module's
+    parameters, erring large.
+    """
+    budget, setup = as_budget(target_ru), Setup(tpc, rules, accounting, input_shapes, batch_size)
+    try:
+        meter = setup.prepare(model, Feed(data_gen)).meter
+    except ShapesNeededError:
+        weights_only = budget.get_restricted_metrics() <= {RUTarget.WEIGHTS}
+        if not weights_only or not is_instance(model, "torch.nn", "Module"):
+            raise
+        meter = _outline_meter(model, setup)
+    widths = single_precision(meter.model.candidates)
+    return not all(limit.holds(widths) for limit in budget_limits(meter, budget))
+
+
+def analyze(
+    model: Any,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    target_ru: ResourceUtilization | None = None,
+    *,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> analysis.Analysis:
+    """Size a model, and judge it against the budget and the device, without a search."""
+    budget, setup = as_budget(target_ru), Setup(tpc, rules, accounting, input_shapes, batch_size)
+    return analysis.analyze(setup.prepare(model, Feed(data_gen)), budget)
+
+
+def search(
+    model: Any,
+    data_gen: Any,
+    tpc: TargetLike = None,
+    target_ru: ResourceUtilization | None = None,
+    *,
+    config: SearchConfig | None = None,
+    evaluate: Evaluate | None = None,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> Plan:
+    """The widths that keep the model closest to float within the budget and the device's memory.
+
+    `evaluate(module) -> float`, higher is better, chooses among the finalists if it is given.
+    Raises InfeasibleBudgetError, before any calibration, if no widths fit.
+    """
+    budget, config = as_budget(target_ru), config or SearchConfig()
+    if not isinstance(config, SearchConfig) or not (evaluate is None or callable(evaluate)):
+        raise ArgumentError("config must be a SearchConfig, and evaluate a function of a module.")
+    feed = Feed(data_gen, sample_limit(config))
+    prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
+    limits, clock = prepared.limits(budget, config.device_limits), Clock(config.time_limit)
+    reach = find_reach(prepared.meter, limits, clock)
+
+    from mpplanner.plan import make_plan
+    from mpplanner.search.job import start_job
+    from mpplanner.search.pipeline import run_search
+    from mpplanner.search.solving import Solver
+
+    with start_job(prepared.source, prepared.candidates, feed, config) as job:
+        outcome = run_search(job, Solver(reach, limits, clock), evaluate)
+    return make_plan(
+        prepared, outcome, resolved_budget(prepared.meter, budget), job.samples.held_out
+    )
+
+
+def load_plan(path: StrPath, model: Any) -> Plan:
+    """A saved plan, for the model that it was made for. Any other model is refused."""
+    from mpplanner import planfile
+    from mpplanner.plan import make_plan
+
+    if isinstance(model, PreparedGraph):
+        return make_plan(*planfile.load(path, lambda example: model.source))
+    return make_plan(*planfile.load(path, lambda example: read(model, Request(), example)))
+
+
+def _outline_meter(model: Any, setup: Setup) -> Meter:
+    from mpplanner.readers.pytorch.outline import outline
+
+    settings = setup.settings()
+    graph = outline(model, floats_count=settings["accounting"] == "deployed")
+    rules = [rule for rule in settings["rules"] if rule.weight_bits or rule.group_size]
+    candidates = find_candidates(graph, settings["tpc"], rules)
+    return Meter(CostModel.public(candidates, settings["accounting"]))

@@ -1,0 +1,108 @@
+"""Checking the arguments that every call takes, and filling in those left out."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mpplanner.data.feed import Feed
+from mpplanner.errors import ArgumentError
+from mpplanner.hardware.loading import TargetLike, load_tpc
+from mpplanner.hardware.rules import Rule
+from mpplanner.prepared import PreparedGraph
+from mpplanner.readers.dispatch import read
+from mpplanner.readers.source import Request
+from mpplanner.resources.costs import Accounting
+from mpplanner.resources.utilization import ResourceUtilization
+
+Shape = Sequence[int]
+InputShapes = Mapping[str, Shape] | Sequence[Shape] | Shape | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a model is to be read and counted. None inherits from a prepared graph, or defaults."""
+
+    tpc: TargetLike
+    rules: Iterable[Rule] | None
+    accounting: Accounting | None
+    input_shapes: InputShapes
+    batch_size: int | None
+
+    def given(self) -> dict[str, Any]:
+        """The checked values of the settings that were not left out."""
+        given: dict[str, Any] = {}
+        if self.tpc is not None:
+            given["tpc"] = load_tpc(self.tpc)
+        if self.rules is not None:
+            given["rules"] = _rules(self.rules)
+        if self.accounting is not None:
+            if self.accounting not in ("deployed", "nominal"):
+                raise ArgumentError(
+                    f"accounting is 'deployed' or 'nominal', not {self.accounting!r}."
+                )
+            given["accounting"] = self.accounting
+        if self.batch_size is not None:
+            if not _is_length(self.batch_size):
+                raise ArgumentError(
+                    f"batch_size must be a positive integer, not {self.batch_size!r}."
+                )
+            given["batch_size"] = int(self.batch_size)
+        return given
+
+    def settings(self) -> dict[str, Any]:
+        defaults = {"rules": (), "accounting": "deployed", "batch_size": 1}
+        given = self.given()
+        return defaults | given | ({} if "tpc" in given else {"tpc": load_tpc()})
+
+    def prepare(self, model: Any, feed: Feed) -> PreparedGraph:
+        request = Request(feed.first_batch, _shapes(self.input_shapes))
+        if not isinstance(model, PreparedGraph):
+            settings = self.settings()  # a wrong setting fails before the model is read
+            return PreparedGraph(read(model, request), model=model, **settings)
+        changes = self.given()
+        if request.input_shapes:
+            graph = model.source.graph
+            shapes = {name: graph.tensors[name].shape for name in graph.inputs}
+            for key, shape in request.input_shapes.items():
+                shapes[graph.inputs[key] if key in range(len(shapes)) else str(key)] = shape  # type: ignore[index]
+            changes["source"] = read(
+                model.model, replace(request, input_shapes=dict(shapes.items()))
+            )
+        return replace(model, **changes) if changes else model
+
+
+def as_budget(target_ru: object) -> ResourceUtilization:
+    if target_ru is not None and not isinstance(target_ru, ResourceUtilization):
+        raise ArgumentError(
+            f"target_ru must be a ResourceUtilization, not a {type(target_ru).__name__}: "
+            "write ResourceUtilization(weights_memory='50%')."
+        )
+    return target_ru or ResourceUtilization()
+
+
+def _is_length(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
+
+
+def _rules(rules: Any) -> tuple[Rule, ...]:
+    listed = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+    if not all(isinstance(rule, Rule) for rule in listed):
+        raise ArgumentError("rules must be a list of mpplanner.Rule.")
+    return listed
+
+
+def _shapes(given: Any) -> dict[str | int, tuple[int, ...]]:
+    if given is None:
+        return {}
+    if isinstance(given, Sequence):
+        given = dict(enumerate([given] if given and _is_length(given[0]) else given))
+    shapes = given.values() if isinstance(given, Mapping) else [None]
+    if not all(isinstance(shape, Sequence) and all(map(_is_length, shape)) for shape in shapes):
+        raise ArgumentError(
+            "input_shapes is one shape of positive integers, such as (1, 3, 224, 224), a list of "
+            "shapes, or a mapping from input names to shapes."
+        )
+    return {key: tuple(map(int, shape)) for key, shape in given.items()}

@@ -1,0 +1,93 @@
+"""From a command's options to a prepared graph and its data."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mpplanner import api
+from mpplanner.cli.models import load_model
+from mpplanner.cli.options import DataOptions, ModelOptions
+from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes
+from mpplanner.cli.terminal import warn
+from mpplanner.data.arrays import load_arrays
+from mpplanner.data.preprocessing import Normalization
+from mpplanner.errors import ArgumentError, DataError
+from mpplanner.hardware.loading import load_tpc
+from mpplanner.prepared import PreparedGraph
+from mpplanner.readers.source import ShapesNeededError
+
+
+def prepare(
+    options: ModelOptions, data: DataOptions, needs_weights: bool
+) -> tuple[PreparedGraph, Any]:
+    """The graph, and the data in a form that `search` takes."""
+    settings: dict[str, Any] = {
+        "tpc": load_tpc(options.target),
+        "rules": [parse_rule(text) for text in options.rule or ()],
+        "accounting": options.accounting,
+        "input_shapes": parse_shapes(options.input_shape),
+        "batch_size": options.batch_size,
+    }
+    folder = data.data if data.data is not None and data.data.is_dir() else None
+    arrays = None if folder else _arrays(data)
+    # Whatever the user's own code prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        model = load_model(options.model, options.checkpoint, needs_weights)
+        if folder is None:
+            return api.prepare(model, arrays, **settings), arrays
+        return _with_pictures(model, folder, data, settings)
+
+
+def _arrays(data: DataOptions) -> Any:
+    if data.data is None:
+        return None
+    if not data.data.exists():
+        raise DataError(f"The data {data.data} does not exist. Check the path.")
+    if data.data.suffix.lower() not in (".npy", ".npz"):
+        raise DataError(
+            f"{data.data} is of no known kind. Pass .npy, .npz or a folder of pictures."
+        )
+    return load_arrays(data.data, _normalization(data, Normalization()))
+
+
+def _with_pictures(
+    model: Any, folder: Path, data: DataOptions, settings: dict[str, Any]
+) -> tuple[PreparedGraph, Any]:
+    from mpplanner.data import pictures
+
+    first = pictures.open_picture(pictures.list_pictures(folder)[0])
+    try:
+        prepared = api.prepare(model, **settings)
+    except ShapesNeededError:
+        shape = (1, 1 if first.mode in ("1", "L") else 3, first.height, first.width)
+        warn(f"Taking the input shape {shape} from a picture; --input-shape sets another.")
+        prepared = api.prepare(model, **settings | {"input_shapes": shape})
+    graph = prepared.graph
+    framing = pictures.Framing.for_input(graph.tensors[graph.inputs[0]].shape)
+    declared = getattr(model, "pretrained_cfg", None)
+    default = Normalization()
+    if isinstance(declared, Mapping) and "mean" in declared:
+        default = Normalization(1 / 255, tuple(declared["mean"]), tuple(declared["std"]))
+        crop, method = declared.get("crop_pct", 1.0), declared.get("interpolation", "bilinear")
+        framing = replace(framing, crop=min(crop, 1.0), interpolation=method)
+    elif data.scale is None:
+        given = _normalization(data, default)
+        if given != default and max(*given.mean, *given.std) <= 1:
+            default = Normalization(1 / 255)  # such a mean and deviation are of pixels in 0..1
+        elif given == default:
+            warn("Pictures go in as 0..255. --scale, --mean and --std change that.")
+    return prepared, pictures.picture_batches(folder, framing, _normalization(data, default))
+
+
+def _normalization(data: DataOptions, default: Normalization) -> Normalization:
+    scale = (default.scale,) if data.scale is None else parse_numbers(data.scale, "--scale")
+    mean = default.mean if data.mean is None else parse_numbers(data.mean, "--mean")
+    std = default.std if data.std is None else parse_numbers(data.std, "--std")
+    if len(scale) != 1 or 0 in std:
+        raise ArgumentError("--scale is one number, and --std may not hold a zero.")
+    return Normalization(scale[0], mean, std)

@@ -1,0 +1,54 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import mpplanner
+from mpplanner.cli import search, size, targets
+from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, print_json, warn
+from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
+
+app = typer.Typer(
+    help="Fit a trained neural network onto an edge chip.",
+    epilog="Exit status: 0 done or fits, 1 does not fit, 2 bad input.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(size.size)
+app.command()(search.search)
+app.command()(targets.targets)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mpplanner {mpplanner.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the options that precede a command from this signature."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        app(arguments, prog_name="mpplanner")
+    except MPPlannerError as error:
+        infeasible = isinstance(error, InfeasibleBudgetError)
+        warn(f"{'Does not fit' if infeasible else 'Error'}: {error}")
+        if isinstance(error, InfeasibleBudgetError) and "--json" in arguments:
+            details = {"minimum": error.minimum.to_dict(), "culprits": error.culprits}
+            print_json({"status": "infeasible", "reason": str(error), **details})
+        sys.exit(DOES_NOT_FIT if infeasible else BAD_INPUT)

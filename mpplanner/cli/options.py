@@ -1,0 +1,102 @@
+"""The options that commands share, declared once."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        str,
+        Argument(help="A .pt2, .onnx or .tflite file, package.module:factory, or timm:NAME."),
+    ]
+    target: Annotated[
+        str, Option(metavar="NAME|FILE", help="A built-in target, or a YAML or JSON file.")
+    ] = "generic"
+    checkpoint: Annotated[
+        Path | None,
+        Option(help="Weights for a factory or timm model: a state dict or safetensors."),
+    ] = None
+    input_shape: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat for each input."),
+    ] = None
+    batch_size: Annotated[int | None, Option(help="Size for this many samples at once.")] = None
+    accounting: Annotated[
+        Literal["deployed", "nominal"],
+        Option(help="What the device holds, or elements times bits."),
+    ] = "deployed"
+    rule: Annotated[
+        list[str] | None,
+        Option(
+            metavar="'GLOB KEY=VALUE...'",
+            help="Restrict tensors: 'conv1* weight_bits=8'. Keys: op, weight_bits, "
+            "activation_bits, group_size. Repeat for more; the first match wins.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class BudgetOptions:
+    weights: Annotated[
+        str | None, Option(metavar="SIZE", help="Budget for weights: 512KiB, or 50% of 8-bit.")
+    ] = None
+    activations: Annotated[str | None, Option(metavar="SIZE", help="Budget for activations.")] = (
+        None
+    )
+    total: Annotated[str | None, Option(metavar="SIZE", help="Budget for both together.")] = None
+    bops: Annotated[
+        str | None, Option(metavar="COUNT", help="Budget for bit operations: 2GBOPS, or 50%.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    data: Annotated[
+        Path | None, Option(help="Typical inputs: .npy, .npz, or a folder of pictures.")
+    ] = None
+    scale: Annotated[
+        str | None, Option(metavar="NUMBER", help="Multiply the data by this first: 1/255.")
+    ] = None
+    mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="Then subtract this, in all or per channel.")
+    ] = None
+    std: Annotated[str | None, Option(metavar="R,G,B", help="Then divide by this.")] = None
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of a command's dataclass parameters as options of its own."""
+    hints = typing.get_type_hints(command, include_extras=True)
+    groups = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
+    flat = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, own in inspect.signature(command, eval_str=True).parameters.items()
+        for parameter in (_fields(groups[name]) if name in groups else [own])
+    ]
+
+    @functools.wraps(command)
+    def flattened(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in _fields(group)})
+        command(**values)
+
+    flattened.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    flattened.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return flattened
+
+
+def _fields(group: Any) -> list[inspect.Parameter]:
+    hints = typing.get_type_hints(group, include_extras=True)
+    parameters = inspect.signature(group).parameters.values()
+    return [parameter.replace(annotation=hints[parameter.name]) for parameter in parameters]

@@ -1,0 +1,63 @@
+"""Reading the text of options."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+from typing import Any
+
+from mpplanner import units
+from mpplanner.cli.options import BudgetOptions
+from mpplanner.errors import ArgumentError
+from mpplanner.hardware.rules import Rule
+from mpplanner.resources.utilization import ResourceUtilization
+
+_RULE_KEY = re.compile(r"\s+(?=\w+=)")
+
+
+def parse_budget(options: BudgetOptions) -> ResourceUtilization:
+    return ResourceUtilization(
+        units.parse(options.weights, units.BYTES, "--weights"),
+        units.parse(options.activations, units.BYTES, "--activations"),
+        units.parse(options.total, units.BYTES, "--total"),
+        units.parse(options.bops, units.BOPS, "--bops"),
+    )
+
+
+def parse_shapes(texts: list[str] | None) -> dict[Any, tuple[int, ...]] | None:
+    """Shapes by name, or by position where no name is given."""
+    shapes: dict[Any, tuple[int, ...]] = {}
+    for position, text in enumerate(texts or ()):
+        name, _, sizes = text.rpartition("=")
+        parts = re.split(r"\s*[,x]\s*|\s+", sizes.strip("()[] ,"))
+        if not all(part.isdecimal() for part in parts):
+            raise ArgumentError(
+                f"--input-shape {text!r} is not understood. Write 1,3,224,224 or NAME=1,3,224,224."
+            )
+        shapes[name or position] = tuple(map(int, parts))
+    return shapes or None
+
+
+def parse_numbers(text: str, flag: str) -> tuple[float, ...]:
+    try:
+        return tuple(float(Fraction(part.strip())) for part in text.strip("()[]").split(","))
+    except (ValueError, ZeroDivisionError):
+        raise ArgumentError(
+            f"{flag} {text!r} is not understood. Write 0.5, 1/255 or 0.485,0.456,0.406."
+        ) from None
+
+
+def parse_rule(text: str) -> Rule:
+    match, *pairs = _RULE_KEY.split(text.strip())
+    settings: dict[str, Any] = dict(pair.split("=", 1) for pair in pairs)
+    known = ("op", "weight_bits", "activation_bits", "group_size")
+    if not settings or not set(settings) <= set(known):
+        raise ArgumentError(
+            f"--rule {text!r} is not understood. Write a glob, then KEY=VALUE for any of "
+            f"{', '.join(known)}: 'layer1* weight_bits=8,4'."
+        )
+    for key, value in settings.items():
+        if key != "op" and re.fullmatch(r"\d+(\s*,\s*\d+)*", value):
+            counts = tuple(map(int, value.split(",")))
+            settings[key] = counts if len(counts) > 1 else counts[0]
+    return Rule(match, **settings)

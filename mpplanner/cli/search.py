@@ -1,0 +1,90 @@
+"""`mpplanner search`."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
+from mpplanner.cli.terminal import print_json, say, to_json
+from mpplanner.errors import DataError
+from mpplanner.files import check_writable, write_atomically
+from mpplanner.search.config import SearchConfig
+
+if TYPE_CHECKING:
+    from mpplanner.plan import Plan
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    effort: Annotated[
+        Literal["fast", "default", "thorough"], Option(help="Trades time for accuracy.")
+    ] = "default"
+    seed: Annotated[int, Option(help="The same seed gives the same plan.")] = 0
+    max_samples: Annotated[int | None, Option(help="Read at most this many samples.")] = None
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the solver.")] = (
+        SearchConfig.time_limit
+    )
+    device: Annotated[str, Option(help="Where PyTorch runs the model.")] = "cpu"
+    device_limits: Annotated[bool, Option(help="Whether the target's own memories bind.")] = True
+    loss: Annotated[
+        Literal["auto", "kl", "mse"], Option(help="kl for class scores, mse for other outputs.")
+    ] = "auto"
+
+
+@grouped
+def search(
+    model_options: ModelOptions,
+    budget_options: BudgetOptions,
+    data_options: DataOptions,
+    search_options: SearchOptions,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
+    json: Json = False,
+) -> None:
+    """Choose each tensor's width so that the model fits, and measure what that costs."""
+    from mpplanner import api
+    from mpplanner.cli import inputs, parsing
+
+    if data_options.data is None:
+        raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
+    budget = parsing.parse_budget(budget_options)
+    config = SearchConfig(**vars(search_options), progress=sys.stderr.isatty())
+    if out is not None:
+        check_writable(out)
+    prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
+    plan = api.search(prepared, data, target_ru=budget, config=config)
+    written = [] if out is None else _write(plan, out)
+    if json:
+        print_json(plan.to_dict() | {"files": list(map(str, written))})
+    else:
+        _print(plan, written)
+
+
+def _write(plan: Plan, folder: Path) -> list[Path]:
+    return [
+        plan.save(folder / "model.plan"),
+        write_atomically(folder / "plan.json", to_json(plan.to_dict())),
+    ]
+
+
+def _print(plan: Plan, written: list[Path]) -> None:
+    from mpplanner.cli import tables
+
+    tables.print_layers(plan)
+    tables.print_usage(plan, {"Plan": plan.resource_utilization})
+    fidelity = plan.fidelity
+    samples = f"{fidelity.samples} {'held-out' if fidelity.held_out else 'calibration'} samples"
+    agreement = "top-1 agreement" if "kl" in fidelity.loss_name else "cosine similarity"
+    say(f"Status: {plan.status}")
+    say(
+        f"On {samples}: {fidelity.loss_name.upper()} to float {fidelity.loss:.4g}, "
+        f"{agreement} {fidelity.agreement:.1%}"
+    )
+    if fidelity.metric is not None and fidelity.float_metric is not None:
+        say(f"Accuracy on their labels: {fidelity.metric:.1%} (float: {fidelity.float_metric:.1%})")
+    for path in written:
+        say(f"Wrote {path}")

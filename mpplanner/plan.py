@@ -1,0 +1,109 @@
+"""The result of a search."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from mpplanner import planfile
+from mpplanner.data.samples import SampleStore
+from mpplanner.files import StrPath
+from mpplanner.hardware.choices import Choice
+from mpplanner.prepared import PreparedGraph
+from mpplanner.quant.modules import QuantizedModel
+from mpplanner.resources.utilization import ResourceUtilization
+from mpplanner.search.fidelity import Fidelity
+from mpplanner.search.pipeline import Outcome
+from mpplanner.sizing import Sizing, size
+
+
+class BitsByName(dict[str, int]):
+    """Lists each quantized tensor once, and also answers to names folded into it or tied to it."""
+
+    def __init__(self, bits: Mapping[str, int], aliases: Mapping[str, str]) -> None:
+        super().__init__(bits)
+        self._aliases = {alias: name for alias, name in aliases.items() if name in bits}
+
+    def __missing__(self, name: str) -> int:
+        return self[self._aliases[name]]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._aliases
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan(Sizing):
+    """A width for every quantized tensor, with the values and scales that go with it.
+
+    status: "optimal" if the solver proved the widths best for their scores, and "feasible" if they
+        only keep the budget, as when time ran out.
+    """
+
+    _prepared: PreparedGraph
+    _outcome: Outcome
+    _held_out: SampleStore | None  # None for a plan that was loaded from a file
+
+    @property
+    def status(self) -> Literal["optimal", "feasible"]:
+        return self._outcome.status
+
+    @property
+    def fidelity(self) -> Fidelity:
+        return self._outcome.fidelity
+
+    @property
+    def weight_bits(self) -> dict[str, int]:
+        """Widths by name. A tensor that stays in float is not listed."""
+        return self._bits(self._prepared.candidates.weights)
+
+    @property
+    def activation_bits(self) -> dict[str, int]:
+        """Widths by name. A name inside a fused op gives the width of that op's output."""
+        return self._bits(self._prepared.candidates.activations)
+
+    def apply(self) -> torch.nn.Module:
+        """A new module that computes the quantized model in float, called like the original."""
+        source = self._prepared.source
+        program = source.program().to("cpu")
+        return QuantizedModel(program, source.signature, self._outcome.quantization)
+
+    def save(self, path: StrPath) -> Path:
+        """Write the plan, for `load_plan`. The file holds no code and no float weights."""
+        return planfile.save(path, self._prepared, self._outcome, self.budget)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "status": self.status,
+            "fidelity": asdict(self.fidelity),
+            "weight_bits": dict(self.weight_bits),
+            "activation_bits": dict(self.activation_bits),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan for {self.model} on {self.target}: {self.status}, {self.resource_utilization}, "
+            f"{self.fidelity}>"
+        )
+
+    def _bits(self, choices: Iterable[Choice]) -> BitsByName:
+        candidates, widths = self._prepared.candidates, self._outcome.widths
+        names = candidates.graph.canonical_names.items()
+        aliases = {alias: candidates.fusion_outputs.get(name, name) for alias, name in names}
+        return BitsByName({name: widths[c.name] for c in choices for name in c.tensors}, aliases)
+
+
+def make_plan(
+    prepared: PreparedGraph,
+    outcome: Outcome,
+    budget: ResourceUtilization,
+    held_out: SampleStore | None = None,
+) -> Plan:
+    sizing = size(prepared, outcome.widths, budget)
+    return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome, _held_out=held_out)

@@ -1,0 +1,124 @@
+"""Streaming histograms of activations, and the grid that fits one best."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+
+from mpplanner.hardware.schema import ActivationSpec
+from mpplanner.quant.grid import Grid, code_range
+
+# A bin is the top bits of a float32: its sign, its exponent and five bits of its mantissa. So bins
+# are 3% wide at any magnitude, and no range has to be known in advance.
+_DROPPED_BITS = 18
+_BINS = 2 ** (32 - _DROPPED_BITS)
+_SHRINKS = np.geomspace(1, 1 / 32, 61)
+_SMALLEST_SCALE = 1e-30
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = np.zeros(_BINS)
+        self.low = self.high = 0.0  # the extremes, and zero, which every grid must hold
+
+    def add(self, values: torch.Tensor) -> None:
+        """Count the values. Infinities are left out."""
+        if not values.numel():
+            return
+        by_stride = sorted(range(values.ndim), key=lambda axis: -values.stride(axis))
+        flat = values.detach().float().permute(by_stride).reshape(-1)
+        low, high = map(float, torch.aminmax(flat))
+        if not math.isfinite(low + high) and not math.isnan(low):
+            return self.add(flat[flat.isfinite()])
+        self.low, self.high = min(low, self.low), max(high, self.high)
+        bins = (flat.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
+        self.counts += torch.bincount(bins, minlength=_BINS).cpu().numpy()
+
+    @property
+    def has_nan(self) -> bool:
+        return math.isnan(self.low) or bool(self.counts[np.isnan(_centres())].any())
+
+    def occupied(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre of each bin that holds values, and its share of them."""
+        used = np.flatnonzero(self.counts)
+        return _centres()[used].clip(self.low, self.high), self.counts[used] / self.counts.sum()
+
+
+@cache
+def _centres() -> np.ndarray:
+    patterns = (np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))
+    with np.errstate(invalid="ignore"):
+        return patterns.view(np.float32).astype(np.float64)
+
+
+def fit_grid(histogram: Histogram, spec: ActivationSpec, bits: int, may_clip: bool = True) -> Grid:
+    """The grid with the least squared error within the target's rules."""
+    low, high = spec.fixed_range or (histogram.low, histogram.high)
+    signed = spec.signedness == "signed" or (
+        spec.signedness == "auto" and spec.symmetric and low < 0
+    )
+    lowest, highest = code_range(bits, signed)
+    if spec.fixed_range:
+        lows, scales = np.array([low]), np.array([(high - low) / 2**bits])
+    else:
+        # Wide grids can spare a bit for values beyond those that calibration saw.
+        shrinks = np.array([2.0]) if bits > 12 else _SHRINKS if may_clip else _SHRINKS[:1]
+        lows, scales = _trials(low, high, shrinks, spec, lowest, highest)
+    zeros = (lowest - np.round(lows / scales)).clip(lowest, highest) * (not spec.symmetric)
+    best = np.argmin(_errors(histogram, scales, lowest - zeros, highest - zeros))
+    scale = torch.tensor(scales[best], dtype=torch.float32)
+    return Grid(bits, lowest, highest, scale, torch.tensor(int(zeros[best]), dtype=torch.int32))
+
+
+def relative_error(histogram: Histogram, grid: Grid) -> float:
+    """The grid's expected squared error, as a share of the values' mean square."""
+    centres, shares = histogram.occupied()
+    zero = np.array([int(grid.zero_point)])
+    error = _errors(
+        histogram, np.array([float(grid.scale)]), grid.lowest - zero, grid.highest - zero
+    )
+    return float(error[0] / max(float(shares @ centres**2), _SMALLEST_SCALE))
+
+
+def _trials(
+    low: float, high: float, shrinks: np.ndarray, spec: ActivationSpec, lowest: int, highest: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lower end and the scale of each range to try."""
+    if spec.symmetric:
+        lows = np.zeros_like(shrinks)
+        reach = highest + spec.power_of_two  # a value at the threshold itself need not double it
+        scales = shrinks * max(high / reach, low / lowest if lowest else 0)
+    else:
+        low_shrinks = shrinks[::4] if low < 0 else shrinks[:1]
+        lows, highs = (grid.ravel() for grid in np.meshgrid(low * low_shrinks, high * shrinks))
+        scales = (highs - lows) / (highest - lowest)
+    scales = np.where(scales > _SMALLEST_SCALE, scales, 1 / (highest + 1))
+    return lows, 2 ** np.ceil(np.log2(scales)) if spec.power_of_two else scales
+
+
+def _errors(
+    histogram: Histogram, scales: np.ndarray, fewest: np.ndarray, most: np.ndarray
+) -> np.ndarray:
+    """Mean squared error of grids that span `fewest` to `most` steps of `scales` from zero."""
+    centres, shares = histogram.occupied()
+    if not len(centres):
+        return np.zeros_like(scales)
+    order = np.argsort(centres)
+    centres, shares = centres[order], shares[order]
+    moments = [np.concatenate([[0], np.cumsum(shares * centres**power)]) for power in range(3)]
+
+    def between(start: np.ndarray, end: np.ndarray) -> list[np.ndarray]:
+        first, last = np.searchsorted(centres, start), np.searchsorted(centres, end, "right")
+        return [moment[last] - moment[first] for moment in moments]
+
+    def rounded_to(value: np.ndarray, sums: list[np.ndarray]) -> np.ndarray:
+        return sums[2] - 2 * value * sums[1] + value**2 * sums[0]
+
+    bottom, top, beyond = fewest * scales, most * scales, np.full_like(scales, np.inf)
+    near_zero = between(np.maximum(bottom, -scales / 2), np.minimum(top, scales / 2))
+    inside = between(bottom, top)[0] - near_zero[0]
+    clipped = rounded_to(bottom, between(-beyond, bottom)) + rounded_to(top, between(top, beyond))
+    return clipped + near_zero[2] + inside * scales**2 / 12

@@ -1,0 +1,133 @@
+"""Fake-quant modules, and the quantized model that `Plan.apply` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from mpplanner.data.binding import Signature, is_array, leaves
+from mpplanner.data.stacking import stack_inputs, unstack
+from mpplanner.errors import DataError
+from mpplanner.quant.grid import Grid, Quantization
+from mpplanner.runnable.program import Program, Values
+
+
+class FakeQuantize(nn.Module):
+    """Rounds values to an integer grid, keeping them float. Gradients pass straight through."""
+
+    scale: torch.Tensor
+    zero_point: torch.Tensor
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__()
+        self.bits, self._grid = grid.bits, grid
+        self.register_buffer("scale", grid.scale.clone())
+        self.register_buffer("zero_point", grid.zero_point.clone())
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        grid = replace(self._grid, scale=self.scale, zero_point=self.zero_point)
+        snapped = grid.snap(values.detach())
+        return snapped + (values - values.detach()) if values.requires_grad else snapped
+
+    def extra_repr(self) -> str:
+        return f"bits={self.bits}, scales={self.scale.numel()}"
+
+
+class QuantizedModel(nn.Module):
+    """The user's model with quantized weights and activations, for batches of any size.
+
+    Weights keep their names in `state_dict`, each beside its `..._quantizer`.
+    """
+
+    def __init__(self, program: Program, signature: Signature, quantization: Quantization) -> None:
+        super().__init__()
+        self._runner = _Shared(program)
+        self._signature = signature
+        self.activation_quantizers = nn.ModuleDict()
+        self._activations: dict[str, FakeQuantize] = {}
+        self._constants: dict[str, tuple[nn.Module, str, FakeQuantize | None]] = {}
+        for name in (name for name in quantization.activations if name in quantization.rounded):
+            self._activations[name] = FakeQuantize(quantization.activations[name])
+            key = _free_name(self.activation_quantizers, name.replace(".", "/"))
+            self.activation_quantizers[key] = self._activations[name]
+        for name, original in program.constants.items():
+            coded, value = quantization.weights.get(name), quantization.biases.get(name, original)
+            value = torch.empty_like(original).copy_(coded.real() if coded else value)
+            self._register(name, value, FakeQuantize(coded.grid) if coded else None)
+        self.to(program.device).eval()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        graph = self._runner.program.graph
+        stacks = stack_inputs(graph, self._inputs(args, kwargs), "the call")
+        results = self.run(stacks, graph.outputs)
+        batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
+        return self._runner.program.pack(batches)
+
+    def run(self, stacks: Values, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Stacks of any of the graph's tensors, from stacks of its inputs."""
+        constants = {
+            name: quantizer(getattr(owner, key)) if quantizer else getattr(owner, key)
+            for name, (owner, key, quantizer) in self._constants.items()
+        }
+        return self._runner.program.run(stacks, constants, self._quantized, wanted)
+
+    def _quantized(self, name: str, value: torch.Tensor) -> torch.Tensor:
+        return self._activations[name](value) if name in self._activations else value
+
+    def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        program = self._runner.program
+        names = (*self._signature.names, *(f"args_{index}" for index in range(len(args))))
+        inputs = {}
+        for name, value in leaves(dict(zip(names, args, strict=False)) | kwargs).items():
+            if name in program.graph.inputs and is_array(value):
+                dtype = program.graph.tensors[name].dtype
+                tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
+                inputs[name] = tensor.float() if "float" in dtype else tensor
+            elif is_array(value) or value != program.fixed_arguments.get(name, self._default(name)):
+                captured = program.fixed_arguments.get(name, "left out")
+                raise DataError(
+                    f"The model was captured with {name} {captured}, and cannot take another "
+                    "value. Plan again with batches that pass this one."
+                )
+        return inputs
+
+    def _default(self, name: str) -> Any:
+        return self._signature.defaults.get(name)
+
+    def _register(self, name: str, value: torch.Tensor, quantizer: FakeQuantize | None) -> None:
+        """Put a constant where its dotted name says, in plain container modules."""
+        owner: nn.Module = self
+        *path, key = (part or "_" for part in name.split("."))
+        for part in path:
+            if type(getattr(owner, part, None)) is not nn.Module:
+                part = _free_name(owner, part)
+                owner.add_module(part, nn.Module())
+            owner = getattr(owner, part)
+        key = _free_name(owner, key)
+        if value.is_floating_point():
+            owner.register_parameter(key, nn.Parameter(value, requires_grad=False))
+        else:
+            owner.register_buffer(key, value)
+        if quantizer is not None:
+            owner.add_module(_free_name(owner, f"{key}_quantizer"), quantizer)
+        self._constants[name] = (owner, key, quantizer)
+
+
+class _Shared:
+    """Holds the program, which never changes, so that copies of the model need not copy it."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def __deepcopy__(self, memo: Any) -> _Shared:
+        return self
+
+
+def _free_name(owner: nn.Module, name: str) -> str:
+    while hasattr(owner, name):
+        name += "_"
+    return name

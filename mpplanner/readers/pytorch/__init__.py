@@ -1,0 +1,1 @@
+"""Reading PyTorch modules and exported programs through torch.export."""

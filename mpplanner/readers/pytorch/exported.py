@@ -1,0 +1,135 @@
+"""ExportedPrograms that the user made: their files, their inputs and their baked-in batch."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils._pytree import tree_unflatten
+
+from mpplanner.data.binding import Signature
+from mpplanner.errors import DataError, ModelError, first_line
+from mpplanner.readers.pytorch.capture import quietly
+from mpplanner.readers.pytorch.example import Arguments, Example, arrays, made_up, map_arrays
+
+_PLAIN_MEMBERS = re.compile(
+    r"[^/]+/(archive_format|archive_version|byteorder|\.data/\w+|models/[^/]+\.json"
+    r"|data/(weights|constants)/((weight|tensor)_\d+|[^/]+_config\.json))"
+)
+# torch evaluates a symbolic size as Python. Sizes need only these words and marks.
+_SIZE_WORD = re.compile(r"[A-Z][A-Za-z]*|[a-z]{1,2}\d+|\d+|positive|negative|nonnegative|integer")
+_SIZE_MARKS = re.compile(r"[\w\s(),=+*/<>-]*")
+
+
+def load(path: Path) -> ExportedProgram:
+    """Load a .pt2 file, giving torch none of the parts that it would unpickle."""
+    try:
+        cleaned = io.BytesIO()
+        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(cleaned, "w") as copy:
+            for name in archive.namelist():
+                if _PLAIN_MEMBERS.fullmatch(name):
+                    content = archive.read(name)
+                    if name.endswith(".json"):
+                        json.loads(content, object_hook=lambda entry: _refuse_code(entry, path))
+                    copy.writestr(name, content)
+                elif "/data/sample_inputs/" in name:
+                    copy.writestr(name, b"")
+        with quietly():
+            return torch.export.load(cleaned)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"{path} cannot be read as an exported program ({first_line(error)}). "
+            "Save it again with torch.export.save."
+        ) from error
+
+
+def _refuse_code(entry: dict[str, Any], path: Path) -> None:
+    size = re.sub(r"'([a-z]{1,2}\d+)'", r"\1", entry.get("expr_str", ""))
+    plain = _SIZE_MARKS.fullmatch(size) and all(map(_SIZE_WORD.fullmatch, re.findall(r"\w+", size)))
+    pickled = entry.get("use_pickle") or not re.fullmatch(
+        r"(weight|tensor)_\d+", entry.get("path_name", "weight_0")
+    )
+    if pickled or not plain:
+        raise ModelError(
+            f"Loading {path} would run code stored in it. If you trust the file, load it yourself "
+            "with torch.export.load and pass the result."
+        )
+
+
+def recorded_arguments(program: ExportedProgram) -> Arguments:
+    """The program's inputs by name, as the fake tensors that it was traced with."""
+    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    flat = [
+        getattr(spec.arg, "value", placeholders[spec.arg.name].meta.get("val"))
+        for spec in program.graph_signature.input_specs
+        if spec.kind is InputKind.USER_INPUT
+    ]
+    args, kwargs = tree_unflatten(flat, program.call_spec.in_spec)
+    call = program.module_call_graph[0].signature
+    names = list(call.forward_arg_names or ()) if call else []
+    names += [f"args_{index}" for index in range(len(names), len(args))]
+    return dict(zip(names, args, strict=False)) | dict(kwargs)
+
+
+def signature_of(recorded: Arguments) -> Signature:
+    """Arguments that hold no tensor were fixed at export, so callers may leave them out."""
+    return Signature(tuple(recorded), tuple(k for k, v in recorded.items() if arrays({k: v})))
+
+
+def traced_batch(recorded: Arguments) -> Arguments:
+    """Made-up arguments of the shapes that the program was traced with."""
+    return map_arrays(recorded, lambda _, x: made_up(tuple(map(_hint, x.shape)), x.dtype))
+
+
+def baked_batch(recorded: Arguments) -> int:
+    """The batch size that is written into the program's shapes; 1 if it is free."""
+    first = next((x.shape[0] for x in arrays(recorded).values() if x.ndim > 1), 1)
+    return first if isinstance(first, int) else 1
+
+
+def one_sample(recorded: Arguments, given: Arguments) -> Example:
+    """The first sample of `given`, whose shapes must agree with the program's fixed ones."""
+    traced, offered = arrays(recorded), arrays(given)
+    batch = next((str(x.shape[0]) for x in traced.values() if x.ndim > 1), "1")
+    axes = {
+        name: next((a for a, size in enumerate(x.shape[:2]) if str(size) == batch), None)
+        for name, x in traced.items()
+    }
+
+    def pick(name: str, fake: torch.Tensor) -> torch.Tensor:
+        axis, tensor = axes[name], offered.get(name)
+        expected = ["N" if a == axis else size for a, size in enumerate(fake.shape)]
+        sizes = zip(expected, () if tensor is None else tensor.shape, strict=False)
+        differs = any(isinstance(size, int) and size != found for size, found in sizes)
+        if tensor is None or tensor.ndim != fake.ndim or differs:
+            found = "is missing" if tensor is None else f"has the shape {tuple(tensor.shape)}"
+            raise DataError(
+                f"Input {name!r} of batch 0 {found}, "
+                f"but the program was exported for ({', '.join(map(str, expected))}). "
+                "Resize the data, or export the model again."
+            )
+        tensor = tensor if axis is None else tensor.narrow(axis, 0, 1)
+        return tensor.to(torch.float32 if fake.is_floating_point() else fake.dtype)
+
+    return Example(map_arrays(recorded, pick), axes)
+
+
+def recorded_output_shapes(program: ExportedProgram) -> list[tuple[str, ...]]:
+    """The traced shape of each returned tensor, with its sizes, fixed or not, as text."""
+    returned = set(program.graph_signature.user_outputs)
+    results = program.graph.find_nodes(op="output")[0].args[0]
+    values = (node.meta.get("val") for node in results if getattr(node, "name", 0) in returned)
+    return [tuple(map(str, value.shape)) for value in values if isinstance(value, torch.Tensor)]
+
+
+def _hint(size: int | torch.SymInt) -> int:
+    return size if isinstance(size, int) else int(size.node.hint or 2)

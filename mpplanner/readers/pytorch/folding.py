@@ -1,0 +1,93 @@
+"""Simplifying a trace: dead calls go, and batch norms and added biases join their layers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+
+from mpplanner.graph.model import Kind
+from mpplanner.readers.pytorch.trace import Call, Value
+
+_LAYERS = ("conv", "conv_transpose", "linear")
+
+
+def simplify(calls: Sequence[Call], outputs: Sequence[Value]) -> list[Call]:
+    calls = _without_dead(calls, outputs)
+    uses = Counter([*outputs, *(value for call in calls for value in call.operands)])
+    makers: dict[Value, Call] = {}
+    kept = []
+    for call in calls:
+        data = [value for value in call.operands if not value.is_constant]
+        layer = makers.get(data[0]) if len(data) == 1 and uses[data[0]] == 1 else None
+        if layer is not None and _absorb(layer, call, uses):
+            # The layer now gives this call's result, under its own name.
+            own, result = layer.outputs[0], call.outputs[0]
+            result.name, result.aliases = own.name, [*own.aliases, result.name]
+            layer.outputs[0], makers[result] = result, layer
+        else:
+            kept.append(call)
+            makers.update({call.outputs[0]: call} if call.op in _LAYERS else {})
+    return kept
+
+
+def _without_dead(calls: Sequence[Call], outputs: Sequence[Value]) -> list[Call]:
+    needed, live = set(outputs), []
+    for call in reversed(calls):
+        if needed.isdisjoint(call.outputs.values()):
+            continue
+        # A recurrent layer writes all that it has; other ops skip by-products, such as indices.
+        if call.batch_axes is None and len(call.outputs) > 1:
+            call.outputs = {i: value for i, value in call.outputs.items() if value in needed}
+            if call.op != "split" and list(call.outputs) == [0]:
+                call.outputs[0].name = call.name
+        needed.update(call.operands)
+        live.append(call)
+    return live[::-1]
+
+
+def _absorb(layer: Call, follower: Call, uses: Counter[Value]) -> bool:
+    weight, bias = layer.arguments["weight"], layer.arguments["bias"]
+    if not weight.is_constant or not (bias is None or bias.is_constant):
+        return False
+    rank = len(layer.outputs[0].shape)
+    channel_axis = rank - 1 if layer.op == "linear" else rank - len(weight.shape) + 1
+    if follower.op == "batch_norm" and channel_axis == 1 and uses[weight] <= 1:
+        _fold_batch_norm(layer, follower.arguments["scale"], follower.arguments["shift"])
+        return True
+    if follower.op == "add" and bias is None and follower.arguments.get("alpha", 1) == 1:
+        return _fold_bias(layer, follower, channel_axis)
+    return False
+
+
+def _fold_bias(layer: Call, add: Call, channel_axis: int) -> bool:
+    shape = layer.outputs[0].shape
+    for added in add.operands:
+        aligned = (1,) * (len(shape) - len(added.shape)) + added.shape
+        per_channel = aligned[channel_axis] == shape[channel_axis] == math.prod(aligned)
+        if added.is_constant and per_channel and add.outputs[0].shape == shape:
+            flat = Value(added.name, Kind.CONSTANT, added.data.float().flatten(), added.aliases)
+            layer.arguments["bias"] = added if added.shape == flat.shape else flat
+            return True
+    return False
+
+
+def _fold_batch_norm(layer: Call, scale: Value, shift: Value) -> None:
+    weight, bias = layer.arguments["weight"], layer.arguments["bias"]
+    if layer.op == "conv_transpose":
+        groups = layer.attrs["groups"]
+        factor = scale.data.reshape(groups, 1, -1).expand(-1, weight.shape[0] // groups, -1)
+        factor = factor.flatten(0, 1)
+    else:
+        factor = scale.data[None] if layer.attrs.get("out_axis") else scale.data[:, None]
+    scaled = weight.data * factor.reshape(*factor.shape, *[1] * (len(weight.shape) - 2))
+    shifted = shift.data if bias is None else torch.addcmul(shift.data, bias.data, scale.data)
+    layer.arguments["weight"] = _merged(scaled, weight, scale)
+    layer.arguments["bias"] = _merged(shifted, *filter(None, (bias, shift)))
+
+
+def _merged(data: torch.Tensor, *parts: Value) -> Value:
+    name, *aliases = (name for part in parts for name in (part.name, *part.aliases))
+    return Value(name, Kind.CONSTANT, data, aliases)

@@ -1,0 +1,228 @@
+"""An nn.Module or an ExportedProgram as a Source."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from mpplanner.data.binding import Signature, is_array, leaves
+from mpplanner.errors import ModelError
+from mpplanner.graph.model import Graph, Parameter
+from mpplanner.readers.pytorch import assembling, exported
+from mpplanner.readers.pytorch.capture import capture, quietly, without_aliased_writes
+from mpplanner.readers.pytorch.copying import plain_tensor, private_copy, unwrap
+from mpplanner.readers.pytorch.example import (
+    Example,
+    arrays,
+    call_form,
+    declared_batch,
+    given_arguments,
+    map_arrays,
+    signature_of,
+)
+from mpplanner.readers.pytorch.folding import simplify
+from mpplanner.readers.pytorch.probing import Prober, are_close
+from mpplanner.readers.pytorch.trace import values_in
+from mpplanner.readers.pytorch.walking import Walk, identity, walk
+from mpplanner.readers.source import Request
+from mpplanner.runnable.program import Program
+
+
+@dataclass(frozen=True, eq=False)
+class TorchSource:
+    signature: Signature
+    runnable: Program
+    sample: Example
+    exported: ExportedProgram
+    held: Mapping[str, torch.Tensor]  # our copies of the model's tensors, before any folding
+    module: nn.Module | None  # our copy of the user's module, if they gave one
+
+    @property
+    def graph(self) -> Graph:
+        return self.runnable.graph
+
+    def program(self) -> Program:
+        if any(tensor.is_meta for tensor in self.runnable.constants.values()):
+            raise ModelError(
+                "The model is on the meta device: it can be sized, but not run. Load its weights."
+            )
+        return self.runnable
+
+    def values(self, name: str) -> np.ndarray | None:
+        tensor = self.runnable.constants[name]
+        return None if tensor.is_meta else tensor.numpy()
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for parameter in self.graph.parameters:
+            digest.update(self.held[parameter.name].detach().contiguous().numpy().tobytes())
+        for name in sorted(self.held):
+            if name.endswith(("running_mean", "running_var")):
+                digest.update(self.held[name].contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+    def example(self) -> Any:
+        return self.sample.to_json()
+
+
+def read(model: nn.Module | ExportedProgram, request: Request, example: Any = None) -> TorchSource:
+    """`example` is an earlier source's `example()`, which then stands in for the request."""
+    with quietly(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        if isinstance(model, ExportedProgram):
+            return _read_exported(model, request, example)
+        return _read_module(unwrap(model), request, example)
+
+
+def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSource:
+    signature = signature_of(original)
+    on_meta = any(parameter.is_meta for parameter in original.parameters())
+    device = torch.device("meta" if on_meta else "cpu")
+    if example is None:
+        given, guessed = given_arguments(signature, request, declared_batch(original))
+        module = private_copy(original)
+        sample = Prober(module, signature).example(
+            map_arrays(given, lambda _, x: x.to(device)), guessed
+        )
+    else:
+        module, sample = private_copy(original), Example.from_json(example, device)
+    positional, named = call_form(signature, sample.arguments)
+    sample = replace(sample, arguments=positional | named)
+    program = without_aliased_writes(capture(module, signature, sample.arguments))
+    held = _held(program)
+    walked = walk(program, held, leaves(sample.arguments))
+    runnable = _assemble(program, walked, sample, type(original).__name__, _parameters(original))
+    return TorchSource(signature, runnable, sample, program, held, module)
+
+
+def _read_exported(original: ExportedProgram, request: Request, example: Any) -> TorchSource:
+    _refuse_training_mode(original)
+    recorded = exported.recorded_arguments(original)
+    signature = exported.signature_of(recorded)
+    traced = exported.traced_batch(recorded)
+    if example is None:
+        given = given_arguments(signature, request, traced)[0]
+    else:
+        given = Example.from_json(example, torch.device("cpu")).arguments
+    sample = exported.one_sample(recorded, given)
+    program = without_aliased_writes(original)
+    copies = {identity(tensor): plain_tensor(tensor) for tensor in _held(program).values()}
+    held = {name: copies[identity(tensor)] for name, tensor in _held(program).items()}
+    batch = exported.baked_batch(recorded)
+    if batch == 1 or _can_divide_batch(program, held, traced, sample, batch):
+        walked = walk(program, held, leaves(sample.arguments), batch)
+        axes = (
+            _changed_axes(program, walked) if str(batch) != "1" or _is_dynamic(recorded) else None
+        )
+        sample = replace(sample, output_axes=axes)
+    else:
+        note = f"The program only runs {batch} samples at once, so sizes are for that many."
+        sample = Example(traced, dict.fromkeys(arrays(traced)), notes=(note,))
+        walked = walk(program, held, leaves(traced))
+    runnable = _assemble(program, walked, sample, "ExportedProgram", _parameters(original))
+    return TorchSource(signature, runnable, sample, program, held, None)
+
+
+def _is_dynamic(recorded: Mapping[str, Any]) -> bool:
+    return any(
+        isinstance(x.shape[0], torch.SymInt) for x in arrays(dict(recorded)).values() if x.ndim
+    )
+
+
+def _refuse_training_mode(program: ExportedProgram) -> None:
+    for node in program.graph.nodes:
+        declared = getattr(getattr(node.target, "_schema", None), "arguments", ())
+        given = dict(zip((item.name for item in declared), node.args, strict=False))
+        drops = given.get("train") and given.get("p", given.get("dropout"))
+        if drops or (given.get("training") and given.get("running_mean") is not None):
+            raise ModelError(
+                f"The program was exported in training mode (node {node.name}). "
+                "Call model.eval() and export it again."
+            )
+
+
+def _can_divide_batch(
+    program: ExportedProgram,
+    held: Mapping[str, torch.Tensor],
+    traced: Any,
+    sample: Example,
+    batch: int,
+) -> bool:
+    """Whether the graph, rewritten for one sample, gives what it gives that sample in a batch."""
+    axes = sample.input_axes
+    first = map_arrays(
+        traced, lambda name, x: x if axes[name] is None else x.narrow(axes[name], 0, 1)
+    )
+    whole = values_in(walk(program, held, leaves(traced)).results)
+    try:
+        alone = values_in(walk(program, held, leaves(first), batch).results)
+    except ModelError:
+        return False
+    return all(
+        one.data.ndim == every.data.ndim
+        and are_close(one.data, every.data[tuple(slice(size) for size in one.shape)])
+        for one, every in zip(alone, whole, strict=True)
+    )
+
+
+def _changed_axes(program: ExportedProgram, walked: Walk) -> tuple[int | None, ...]:
+    """For each output, the first axis that is not as it was traced."""
+    shapes = zip(exported.recorded_output_shapes(program), values_in(walked.results), strict=True)
+    return tuple(
+        next((a for a, size in enumerate(value.shape) if str(size) != traced[a]), None)
+        if len(traced) == len(value.shape)
+        else None
+        for traced, value in shapes
+    )
+
+
+def _held(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    every = {**program.state_dict, **program.constants}
+    return {name: tensor for name, tensor in every.items() if isinstance(tensor, torch.Tensor)}
+
+
+def _parameters(model: nn.Module | ExportedProgram) -> tuple[Parameter, ...]:
+    distinct: dict[Any, Parameter] = {}
+    for name, tensor in model.named_parameters():
+        distinct.setdefault(identity(tensor), Parameter(name, tensor.numel(), tensor.requires_grad))
+    return tuple(distinct.values())
+
+
+def _assemble(
+    program: ExportedProgram,
+    walked: Walk,
+    sample: Example,
+    name: str,
+    parameters: tuple[Parameter, ...],
+) -> Program:
+    outputs = values_in(walked.results)
+    if not outputs:
+        raise ModelError("The model returns no tensor, so there is nothing to plan.")
+    calls = simplify(walked.trace.calls, [*outputs, *values_in(walked.updates)])
+    touched = [value for call in calls for value in (*call.operands, *call.outputs.values())]
+    values = assembling.name_values([*walked.inputs, *touched, *outputs])
+    guessed_axes = [value.shape.index(1) if 1 in value.shape[:2] else None for value in outputs]
+    output_axes = zip(outputs, sample.output_axes or guessed_axes, strict=True)
+    graph = Graph(
+        tensors={value.name: assembling.to_tensor(value) for value in values},
+        nodes=tuple(map(assembling.to_node, calls)),
+        inputs=tuple(value.name for value in walked.inputs),
+        outputs=tuple(value.name for value in outputs),
+        name=name,
+        parameters=parameters,
+        sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
+        notes=sample.notes,
+    )
+    return Program(
+        graph,
+        tuple(map(assembling.to_step, calls)),
+        assembling.held_values(values),
+        assembling.Filler.of(walked.results, program.call_spec.out_spec),
+        {key: item for key, item in leaves(sample.arguments).items() if not is_array(item)},
+    )

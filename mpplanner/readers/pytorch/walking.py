@@ -1,0 +1,172 @@
+"""Running an exported program's graph on one sample, into a Trace."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils._pytree import tree_map
+
+from mpplanner.errors import ModelError, MPPlannerError, first_line
+from mpplanner.graph.model import Kind
+from mpplanner.readers.pytorch import aten
+from mpplanner.readers.pytorch.capture import out_of_place
+from mpplanner.readers.pytorch.emitting import emit
+from mpplanner.readers.pytorch.trace import Trace, Value, values_in
+
+# Regions that only switch a mode, and how many arguments come before the region's graph.
+_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+
+
+@dataclass(frozen=True)
+class Walk:
+    trace: Trace
+    inputs: list[Value]
+    results: list[Any]  # the flattened return value: Values and plain values
+    updates: list[Value]  # new values of the model's state
+
+
+def walk(
+    program: ExportedProgram,
+    held: Mapping[str, torch.Tensor],
+    arguments: Mapping[str, Any],
+    baked_batch: int = 1,
+) -> Walk:
+    """`held` has the program's tensors by name, and `arguments` its flattened inputs in order.
+
+    `baked_batch` is a batch size that the graph's own shapes state, to be divided out of them.
+    """
+    signature = program.graph_signature
+    states = {s.target for s in signature.output_specs if s.kind is OutputKind.BUFFER_MUTATION}
+    constants = _constants(held, states)
+    given = [
+        Value(name, Kind.ACTIVATION, item) if isinstance(item, torch.Tensor) else item
+        for name, item in arguments.items()
+    ]
+    pending = iter(given)
+    placeholders = [
+        next(pending) if spec.kind is InputKind.USER_INPUT else constants.get(spec.target or "")
+        for spec in signature.input_specs
+    ]
+    walker = _Walker(next((value.data.device for value in values_in(given)), None), baked_batch)
+    with torch.no_grad():
+        outputs = walker.run(program.graph_module, placeholders)
+    kinds = [spec.kind for spec in signature.output_specs]
+    return Walk(
+        walker.trace,
+        values_in(given),
+        [out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT],
+        [
+            out
+            for out, kind in zip(outputs, kinds, strict=True)
+            if kind is OutputKind.BUFFER_MUTATION
+        ],
+    )
+
+
+def identity(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for two tensors that are the same memory, as tied weights are."""
+    storage = tensor.untyped_storage()._cdata
+    return (storage, tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+
+
+def _constants(held: Mapping[str, torch.Tensor], states: set[str | None]) -> dict[str, Value]:
+    distinct: dict[tuple[Any, ...], Value] = {}
+    for name, tensor in held.items():
+        if identity(tensor) in distinct:
+            distinct[identity(tensor)].aliases.append(name)
+        else:
+            kind = Kind.STATE if name in states else Kind.CONSTANT
+            distinct[identity(tensor)] = Value(name, kind, tensor.detach())
+    return {name: distinct[identity(tensor)] for name, tensor in held.items()}
+
+
+class _Walker:
+    def __init__(self, device: torch.device | None, baked_batch: int) -> None:
+        self.trace, self.device, self.baked_batch = Trace(), device, baked_batch
+        self.holders: dict[Value, int] = {}  # how many nodes still stand for each activation
+
+    def run(self, module: fx.GraphModule, placeholders: Sequence[Any]) -> Any:
+        nodes = _live_nodes(module.graph)
+        last_reader = {source: node for node in nodes for source in node.all_input_nodes}
+        inputs = module.graph.find_nodes(op="placeholder")
+        known: dict[fx.Node, Any] = dict(zip(inputs, placeholders, strict=True))
+        self._hold(placeholders, 1)
+        for node in nodes:
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
+            if node.op == "output":
+                return args[0]
+            if node.op == "get_attr":
+                known[node] = operator.attrgetter(str(node.target))(module)
+            elif node.op == "call_function":
+                known[node] = self._call(node, *tree_map(self._plain, (tuple(args), dict(kwargs))))
+                self._hold(known[node], 1)
+                for source in node.all_input_nodes:
+                    if last_reader[source] is node and source.op != "placeholder":
+                        self._hold(known[source], -1)
+
+    def _hold(self, result: Any, change: int) -> None:
+        """Examples are dropped after their last use, so that memory stays that of one cut."""
+        for value in values_in(result):
+            self.holders[value] = self.holders.get(value, 0) + change
+            if not self.holders[value] and value.kind is Kind.ACTIVATION:
+                value.data = torch.empty(0)
+
+    def _plain(self, argument: Any) -> Any:
+        if isinstance(argument, torch.dtype) and argument.is_floating_point:
+            return torch.float32
+        return self.device if isinstance(argument, torch.device) else argument
+
+    def _call(self, node: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = aten.name_of(node.target)
+        if node.target is operator.getitem:
+            return args[0][args[1]]
+        if name in _WRAPPERS:
+            region, *operands = args[_WRAPPERS[name] :]
+            return self.run(region, operands)
+        if stack := node.meta.get("nn_module_stack"):
+            self.trace.module = list(stack.values())[-1][0]
+        if self.baked_batch > 1:
+            args = self._for_one_sample(node, args)
+        try:
+            return emit(self.trace, out_of_place(node.target), *args, **kwargs)
+        except MPPlannerError:
+            raise
+        except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+            raise ModelError(
+                f"{self.trace.module}:{name} cannot be run on one sample ({first_line(error)}). "
+                "Check the input shapes against those that the model was exported with."
+            ) from error
+
+    def _for_one_sample(self, node: fx.Node, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A guess at the arguments for one sample. The caller checks the outputs."""
+        name, batch = aten.name_of(node.target), self.baked_batch
+        slot = next((i for i, item in enumerate(args) if isinstance(item, list)), None)
+        if slot is None or not isinstance(recorded := node.meta.get("val"), torch.Tensor):
+            return args
+        shape = list(recorded.shape)
+        if name in ("view", "reshape", "_unsafe_view"):
+            shrunk = args[0].data.numel() < recorded.numel()
+            axes = [axis for axis, size in enumerate(shape) if shrunk and size % batch == 0]
+        elif name in ("expand", "zeros", "ones", "full", "new_zeros", "new_ones", "new_full"):
+            axes = [axis for axis, size in enumerate(shape[:2]) if size == batch]
+        else:
+            return args
+        for axis in sorted(axes, key=lambda axis: axis > 1 or shape[axis] != batch)[:1]:
+            shape[axis] //= batch
+        return (*args[:slot], shape, *args[slot + 1 :])
+
+
+def _live_nodes(graph: fx.Graph) -> list[fx.Node]:
+    """The nodes that the outputs need, which leaves out torch.export's assertions."""
+    live = set(graph.find_nodes(op="output"))
+    for node in reversed(graph.nodes):
+        if node in live:
+            live.update(node.all_input_nodes)
+    return [node for node in graph.nodes if node in live]

@@ -1,0 +1,28 @@
+"""Stored samples as tensors, a few at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+
+from mpplanner.data.samples import SampleStore
+from mpplanner.graph.model import Kind
+from mpplanner.runnable.program import Program
+
+# Larger tensors are mapped afresh on every allocation, and page faults then dominate.
+_LARGEST_TENSOR_BYTES = 26 * 2**20
+_RETAINED_BYTES = 200 * 2**20
+_MOST_SAMPLES = 64
+
+
+def chunks(
+    program: Program, store: SampleStore, retained: bool = False
+) -> Iterator[dict[str, torch.Tensor]]:
+    """Input stacks on the program's device. `retained`: every activation will be kept."""
+    tensors = program.graph.tensors.values()
+    sizes = [4 * max(1, tensor.elements) for tensor in tensors if tensor.kind is Kind.ACTIVATION]
+    size = min(_MOST_SAMPLES, _LARGEST_TENSOR_BYTES // max(sizes))
+    size = min(size, _RETAINED_BYTES // sum(sizes)) if retained else size
+    for stacks in store.chunks(max(1, size)):
+        yield {name: torch.from_numpy(stack).to(program.device) for name, stack in stacks.items()}

@@ -1,0 +1,1 @@
+"""Choosing widths: scores, the integer program, repair and measurement."""

@@ -1,0 +1,161 @@
+"""Whether any widths keep the limits. This needs shapes only, so it comes before calibration."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
+from mpplanner.hardware.choices import Candidates, WeightChoice, Widths
+from mpplanner.resources.limits import Limit
+from mpplanner.resources.usage import Meter, has_peak
+from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
+from mpplanner.search.formulation import Formulation
+from mpplanner.search.problem import Clock
+
+
+class UndecidedError(MPPlannerError):
+    """No widths that keep the limits were found, but they were not ruled out either."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The widths that the search may choose from, and one choice that keeps every limit."""
+
+    formulation: Formulation
+    witness: Widths
+
+
+def keeps(candidates: Candidates, limits: Sequence[Limit], widths: Widths) -> bool:
+    return candidates.is_legal(widths) and all(limit.holds(widths) for limit in limits)
+
+
+def find_reach(meter: Meter, limits: Sequence[Limit], clock: Clock) -> Reach:
+    """Raises InfeasibleBudgetError, with `meter`'s minima, if no widths keep the limits."""
+    candidates = meter.model.candidates
+    stages = list(_stages(candidates, limits))
+    if keeps(candidates, limits, stages[0].narrowest):
+        return Reach(stages[0], stages[0].narrowest)
+    lowest = [_lowest(stages[-1], limit, clock) for limit in limits]
+    if broken := [(x, w) for x, w in zip(limits, lowest, strict=True) if not x.holds(w)]:
+        raise InfeasibleBudgetError(
+            " ".join(_explain(limit, widths) for limit, widths in broken),
+            minimum(meter),
+            {limit.metric.value: tuple(_heaviest(limit, widths)) for limit, widths in broken},
+        )
+    proved = True
+    for stage in stages:
+        inside = [w for w in lowest if all(w[name] in stage.domain[name] for name in w)]
+        for widths in (stage.narrowest, *inside):
+            if keeps(candidates, limits, widths):
+                return Reach(stage, widths)
+        found, proved = _any_widths(stage, limits, clock)
+        if found is not None:
+            return Reach(stage, found)
+    stated = " and ".join(f"{limit.title} {limit.show(limit.amount)}" for limit in limits)
+    if not proved:
+        raise UndecidedError(
+            f"No plan was found for {stated}, though one may exist. Raise time_limit or a budget."
+        )
+    raise InfeasibleBudgetError(
+        f"{stated} can each be met, but not together: the widths that lower one raise another. "
+        "Raise one of them.",
+        minimum(meter),
+    )
+
+
+def minimum(meter: Meter) -> ResourceUtilization:
+    """Each metric's own lowest reachable value."""
+    candidates = meter.model.candidates
+    everything = Formulation(candidates, {n: c.bits for n, c in candidates.choices.items()})
+    limits = [Limit(meter, metric, math.inf) for metric in meter.model.metrics]
+    return from_amounts({x.metric: x.used(_lowest(everything, x, Clock(60))) for x in limits})
+
+
+def _stages(candidates: Candidates, limits: Sequence[Limit]) -> Iterator[Formulation]:
+    """Ever wider domains: what the user's budget touches; then narrowing the rest; then all."""
+    touched: set[str] = set()
+    for limit in (limit for limit in limits if limit.memory is None):
+        for name, choice in candidates.choices.items():
+            other_kind = (
+                RUTarget.ACTIVATION if isinstance(choice, WeightChoice) else RUTarget.WEIGHTS
+            )
+            if limit.metric in (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL):
+                touched.update([name] if limit.metric is not other_kind else [])
+        if limit.metric in (RUTarget.BOPS, RUTarget.LATENCY):
+            touched.update(
+                n for term in limit.meter.model.terms(limit.metric) for n in term.choices
+            )
+    for low, high in ((False, False), (True, False), (True, True)):
+        yield Formulation(
+            candidates,
+            {
+                name: tuple(
+                    bits
+                    for bits in choice.bits
+                    if name in touched
+                    or bits == choice.base
+                    or (low if bits < choice.base else high)
+                )
+                for name, choice in candidates.choices.items()
+            },
+        )
+
+
+def _lowest(stage: Formulation, limit: Limit, clock: Clock) -> Widths:
+    """Padding and scratch can grow as widths shrink, so the narrowest are not always least."""
+    row = stage.row(limit, stage.narrowest)
+    if stage.narrowest_is_least(row):
+        return stage.narrowest
+    from mpplanner.search import ilp  # PuLP is slow to import, and sizing seldom needs it
+
+    found = ilp.minimize(stage.problem(()), row, clock)
+    if found.status != "optimal" or found.assignment is None:
+        raise UndecidedError(
+            f"The lowest {limit.title} was not found in time. Raise time_limit."
+            if found.status != "infeasible"
+            else "The target forbids every combination of the widths that the rules leave."
+        )
+    legal = filter(stage.candidates.is_legal, (stage.narrowest, stage.widths(found.assignment)))
+    return min(legal, key=limit.used)
+
+
+def _any_widths(
+    stage: Formulation, limits: Sequence[Limit], clock: Clock
+) -> tuple[Widths | None, bool]:
+    """Widths that keep every limit, and, if there are none, whether that is proved."""
+    from mpplanner.search import ilp
+
+    rows = [stage.row(limit, stage.narrowest) for limit in limits]
+    for attempt in range(8):
+        found = ilp.solve(stage.problem(rows), clock)
+        if found.assignment is None:
+            return None, found.status == "infeasible" and attempt == 0
+        widths = stage.widths(found.assignment)
+        if keeps(stage.candidates, limits, widths):
+            return widths, True
+        rows = [
+            row if limit.holds(widths) else replace(row, limit=row.at(widths) - 1)
+            for row, limit in zip(rows, limits, strict=True)
+        ]
+    return None, False
+
+
+def _heaviest(limit: Limit, widths: Widths) -> dict[str, float]:
+    parts = limit.meter.measure(widths).parts(limit.metric)
+    return {name: parts[name] for name in sorted(parts, key=lambda name: -parts[name])[:3]}
+
+
+def _explain(limit: Limit, widths: Widths) -> str:
+    least = limit.show(limit.used(widths))
+    parts = (f"`{name}` {limit.show(size)}" for name, size in _heaviest(limit, widths).items())
+    usage = limit.meter.measure(widths)
+    where = f", while `{usage.largest_cut.node}` runs" if has_peak(limit.metric) else ""
+    raise_it = "use a larger device" if limit.memory else f"raise the budget to {least}"
+    smaller = "a smaller input" if limit.metric is RUTarget.ACTIVATION else "a smaller model"
+    return (
+        f"{limit.title} of {limit.show(limit.amount)} cannot be met: the least that the allowed "
+        f"widths reach is {least}{where}. The largest parts are {', '.join(parts)}. "
+        f"To fit, {raise_it}, allow narrower widths, or use {smaller}."
+    )
