@@ -38,7 +38,7 @@ class PreparedGraph:
     def candidates(self) -> Candidates:
         graph = self.source.graph
         graph = graph if self.batch_size == 1 else graph.batched(self.batch_size)
-        return find_candidates(graph, self.tpc, self.rules)
+        return find_candidates(graph, self.tpc, self.rules, self.source.values)
 
     @property
     def graph(self) -> Graph:

@@ -14,7 +14,7 @@ class PackagedGraph(Graph):
 
     format: str
     file_bytes: int
+    declared_tensors: int  # in all subgraphs, used or not
     offsets: Mapping[str, int] = field(default_factory=dict)  # arena offsets that the file sets
-    unused_tensors: int = 0  # declared, but neither read nor written
-    unused_bytes: tuple[int, ...] = ()  # the sizes of those that hold no data
+    unused_bytes: tuple[int, ...] = ()  # sizes of the activations that no op reads or writes
     inner: tuple[Graph, ...] = ()  # what control-flow ops call

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from mpplanner.errors import TargetError
+from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph import ops
 from mpplanner.graph.masks import find_masks
 from mpplanner.graph.model import Graph, Node, Tensor
@@ -15,6 +17,7 @@ from mpplanner.hardware.choices import (
     Candidates,
     WeightChoice,
     Widths,
+    as_packaged,
     operator_set,
 )
 from mpplanner.hardware.fusing import Fusion, fuse
@@ -24,16 +27,24 @@ from mpplanner.hardware.schema import ActivationSpec, TargetPlatformCapabilities
 
 
 def find_candidates(
-    graph: Graph, tpc: TargetPlatformCapabilities, rules: Sequence[Rule] = ()
+    graph: Graph,
+    tpc: TargetPlatformCapabilities,
+    rules: Sequence[Rule] = (),
+    values: Callable[[str], Any] | None = None,
 ) -> Candidates:
-    fusions = fuse(graph, tpc.fusing)
+    packaged = as_packaged(tpc, graph)
+    fusions = fuse(graph, () if packaged else tpc.fusing)
     masks = find_masks(graph)
+    if isinstance(graph, PackagedGraph) and any(t.stored for t in graph.tensors.values()):
+        # What a quantized file leaves in float is deployed in float.
+        masks |= {name for name, tensor in graph.tensors.items() if not tensor.stored}
     offered = Candidates(
         graph,
         tpc,
         fusions,
         tuple(_weight_choices(graph, tpc, masks)),
         _Grouping(graph, tpc, masks).choices(fusions),
+        values=values,
     )
     ruled = apply_rules(offered, rules)
     return _with_legal_bases(replace(ruled, forbidden=tuple(_forbidden(ruled))))

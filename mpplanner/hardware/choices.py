@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from mpplanner.graph.model import Graph, Node
+from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.graph.model import Graph, Node, Tensor
 from mpplanner.graph.ops import is_depthwise
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.hardware.schema import (
     ActivationSpec,
     OperatorSet,
+    Quantizer,
     TargetPlatformCapabilities,
     WeightSpec,
 )
@@ -25,6 +29,7 @@ class Choice:
     """Tensors that take one width, and the widths open to them, widest first."""
 
     tensors: tuple[str, ...]
+    spec: Quantizer
     bits: tuple[int, ...]
     base: int
     reason: str = "target"  # who set `bits`: "target", "file", or the text of a rule
@@ -63,10 +68,15 @@ class Candidates:
     weights: tuple[WeightChoice, ...]
     activations: tuple[ActivationChoice, ...]
     forbidden: tuple[Widths, ...] = ()  # widths that must not all be chosen together
+    values: Callable[[str], Any] | None = None  # a constant's array, for sizes that depend on it
 
     @cached_property
     def choices(self) -> Mapping[str, Choice]:
         return {choice.name: choice for choice in (*self.weights, *self.activations)}
+
+    @cached_property
+    def base_widths(self) -> Widths:
+        return {name: choice.base for name, choice in self.choices.items()}
 
     @cached_property
     def choice_of(self) -> Mapping[str, Choice]:
@@ -83,6 +93,11 @@ class Candidates:
         choice = self.choice_of.get(self.fusion_outputs.get(tensor, tensor))
         return widths.get(choice.name) if choice else None
 
+    def device_bits(self, tensor: str, widths: Widths) -> int | None:
+        """The same, but one that no choice covers, such as state, keeps its file's width."""
+        stored = self.graph.tensors[tensor].stored
+        return self.bits(tensor, widths) or (stored.bits if stored and widths else None)
+
     def deciding(self, *tensors: str) -> tuple[str, ...]:
         """The names of the choices that set these tensors' widths, each once."""
         found = (self.choice_of.get(self.fusion_outputs.get(name, name)) for name in tensors)
@@ -92,7 +107,24 @@ class Candidates:
         return not any(all(widths.get(k) == v for k, v in bad.items()) for bad in self.forbidden)
 
 
+def scale_count(tensor: Tensor, choice: WeightChoice) -> int:
+    """How many scales a constant has. A short last group has one too."""
+    if tensor.stored is not None:
+        return tensor.stored.scales
+    if choice.group_size is not None and choice.in_axis is not None:
+        length = tensor.shape[choice.in_axis]
+        return tensor.elements // length * math.ceil(length / choice.group_size)
+    return 1 if choice.out_axis is None else tensor.shape[choice.out_axis]
+
+
 _UNLISTED = OperatorSet.model_construct(name="(default)", ops=())
+
+
+def as_packaged(tpc: TargetPlatformCapabilities, graph: Graph) -> PackagedGraph | None:
+    """The graph, if it comes from a file that the target's runtime loads as it is."""
+    if isinstance(graph, PackagedGraph) and graph.format == tpc.runtime.format:
+        return graph
+    return None
 
 
 def operator_set(tpc: TargetPlatformCapabilities, graph: Graph, node: Node) -> OperatorSet:

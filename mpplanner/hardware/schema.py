@@ -2,72 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from mpplanner import units
 from mpplanner.errors import suggestion
-from mpplanner.graph.ops import OPS
+from mpplanner.hardware import formula
+from mpplanner.hardware.device import Memory, OpCosts, Runtime, Speed
+from mpplanner.hardware.records import Bits, BitsList, Bytes, Formula, OpKey, OpNames, Record
 
 SCHEMA_VERSION = 1
-
-
-def _known_op(name: str) -> str:
-    if name not in OPS:
-        raise ValueError(f"{name!r} is not an op.{suggestion(name, OPS)}")
-    return name
-
-
-def _byte_count(value: Any) -> Any:
-    amount = units.parse(value, units.BYTES, "The size")
-    if isinstance(amount, units.Percentage):
-        raise ValueError("a target's sizes are absolute, such as '512 KiB'")
-    return amount
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, int | str) else value
-
-
-Bits = Annotated[int, Field(ge=2, le=16, strict=True)]
-BitsList = Annotated[tuple[Bits, ...], BeforeValidator(_as_list), Field(min_length=1)]
-Bytes = Annotated[NonNegativeInt, BeforeValidator(_byte_count)]
-OpName = Annotated[str, AfterValidator(_known_op)]
-OpNames = Annotated[tuple[OpName, ...], BeforeValidator(_as_list), Field(min_length=1)]
-
-
-class Record(BaseModel):
-    """Immutable, and strict about keys: a misspelt one is never ignored."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                hint = suggestion(str(key), cls.model_fields)
-                known = f" The fields are {', '.join(cls.model_fields)}."
-                raise ValueError(f"{key!r} is not a field.{hint or known}")
-        return data
 
 
 class Quantizer(Record):
     """The widths and scale rules of one kind of tensor."""
 
     bits: BitsList
-    base: Bits | None = Field(None, description="The single-precision width; else the first.")
-    symmetric: bool = Field(True, description="Zero point 0; otherwise a zero point is stored.")
+    base: Bits | None = Field(
+        default=None, description="The single-precision width; else the first."
+    )
+    symmetric: bool = Field(
+        default=True, description="Zero point 0; otherwise a zero point is stored."
+    )
     power_of_two: bool = False
 
     @model_validator(mode="after")
@@ -83,9 +40,9 @@ class Quantizer(Record):
 
 class WeightSpec(Quantizer):
     granularity: Literal["tensor", "channel"] = "channel"
-    narrow_range: bool = Field(False, description="The lowest code is unused: -127..127.")
-    group_size: PositiveInt | None = Field(None, description="Inputs that share a scale.")
-    groups_on_request: bool = Field(False, description="Rules may set a group size.")
+    narrow_range: bool = Field(default=False, description="The lowest code is unused: -127..127.")
+    group_size: PositiveInt | None = Field(default=None, description="Inputs that share a scale.")
+    groups_on_request: bool = Field(default=False, description="Rules may set a group size.")
     channel_multiple: dict[int, PositiveInt] = Field(
         default_factory=dict, description="By width: output channels are padded to this."
     )
@@ -93,8 +50,11 @@ class WeightSpec(Quantizer):
 
 class ActivationSpec(Quantizer):
     signedness: Literal["auto", "signed", "unsigned"] = "auto"
+    symmetric_bits: tuple[Bits, ...] = Field(
+        default=(), description="Widths that are always symmetric."
+    )
     fixed_range: tuple[float, float] | None = Field(
-        None, description="The lowest value, and the value one step above the highest."
+        default=None, description="The lowest value, and the value one step above the highest."
     )
 
     @model_validator(mode="after")
@@ -118,22 +78,30 @@ class OperatorSet(Record):
 
     name: str
     ops: OpNames
-    depthwise: bool | None = Field(None, description="Take only (or no) depthwise convolutions.")
-    weights: WeightSpec | None = Field(None, description="Kernels; float when left out.")
-    constants: WeightSpec | None = Field(None, description="Other constants, biases apart.")
-    input_bits: BitsList | None = Field(None, description="Widths that its inputs may have.")
-    output: Literal["default", "float", "preserve"] = Field(
-        "default", description="preserve: the output shares its inputs' width and scale."
+    depthwise: bool | None = Field(
+        default=None, description="Take only (or no) depthwise convolutions."
     )
-    activations: ActivationSpec | None = Field(None, description="Replaces the target's own.")
+    weights: WeightSpec | None = Field(default=None, description="Kernels; float when left out.")
+    constants: WeightSpec | None = Field(default=None, description="Other constants, biases apart.")
+    input_bits: BitsList | None = Field(
+        default=None, description="Widths that its inputs may have."
+    )
+    output: Literal["default", "float", "preserve"] = Field(
+        default="default", description="preserve: the output shares its inputs' width and scale."
+    )
+    activations: ActivationSpec | None = Field(
+        default=None, description="Replaces the target's own."
+    )
     forbidden: tuple[Combination, ...] = ()
-    in_place: bool = Field(False, description="May overwrite an input at its last use.")
+    in_place: bool = Field(default=False, description="May overwrite an input at its last use.")
 
 
 class Storage(Record):
     """What the device holds beside the packed values."""
 
-    exact: bool = Field(False, description="These figures are the device's own, not estimates.")
+    exact: bool = Field(
+        default=False, description="These figures are the device's own, not estimates."
+    )
     float_bits: Literal[16, 32] = 32
     value_bits: dict[int, PositiveInt] = Field(
         default_factory=dict, description="By width: the bits that one weight takes, if more."
@@ -142,22 +110,27 @@ class Storage(Record):
         default_factory=dict, description="By width: the bits that one activation takes, if more."
     )
     bias_bits: PositiveInt = 32
-    integer_bias: bool = Field(True, description="Biases are multiples of input x kernel scale.")
+    integer_bias: bool = Field(
+        default=True, description="Biases are multiples of input x kernel scale."
+    )
     scale_bits: NonNegativeInt = 32
     zero_point_bits: NonNegativeInt = 8
+    compression: Literal["none", "rice"] = Field(
+        default="none", description="rice: kernels are Rice-coded, with runs of zeros."
+    )
+    compression_margin: float = Field(
+        default=1, ge=1, le=4, description="Times the ideal coded size."
+    )
+    activation_elements: Formula = Field(
+        default="elements", description="Stored, with any padding."
+    )
     weight_alignment: PositiveInt = 1
     activation_alignment: PositiveInt = 1
     container_bytes: Bytes = 0
     container_bytes_per_op: Bytes = 0
-    arena_bytes: Bytes = Field(0, description="Working memory that the runtime itself takes.")
-
-
-class Memory(Record):
-    """The device's memories. One that is left out has no limit."""
-
-    flash: Bytes | None = Field(None, description="Holds the weights.")
-    ram: Bytes | None = Field(None, description="Holds the activations.")
-    shared: Bytes | None = Field(None, description="Holds both.")
+    arena_bytes: Bytes = Field(
+        default=0, description="Working memory that the runtime itself takes."
+    )
 
 
 class TargetPlatformCapabilities(Record):
@@ -169,15 +142,43 @@ class TargetPlatformCapabilities(Record):
     description: str = ""
     sources: dict[str, str] = Field(default_factory=dict, description="Where figures come from.")
     activations: ActivationSpec = Field(description="For inputs, and ops that say nothing else.")
-    input_bits: BitsList | None = Field(None, description="For ops that say nothing else.")
+    input_bits: BitsList | None = Field(default=None, description="For ops that say nothing else.")
     operator_sets: tuple[OperatorSet, ...] = ()
     fusing: tuple[Annotated[tuple[OpNames, ...], Field(min_length=2)], ...] = Field(
-        (), description="Chains that run as one op; each link lists its alternatives."
+        default=(), description="Chains that run as one op; each link lists its alternatives."
     )
-    float_fallback: bool = Field(False, description="Rules may keep a tensor in float.")
+    float_fallback: bool = Field(default=False, description="Rules may keep a tensor in float.")
     rounding: Literal["half_even", "half_up"] = "half_even"
     storage: Storage = Field(default_factory=Storage)
+    runtime: Runtime = Field(default_factory=Runtime)
+    ops: dict[OpKey, OpCosts] = Field(
+        default_factory=dict, description="By op, or by the operator's name in a model's file."
+    )
+    constants: dict[str, float] = Field(default_factory=dict, description="For use in formulas.")
     memory: Memory = Field(default_factory=Memory)
+    speed: Speed | None = Field(default=None, description="Without it, latency is not estimated.")
+
+    @model_validator(mode="after")
+    def _check_formulas(self) -> Self:
+        for place, text, offered in self._formulas():
+            known = {*offered, *self.constants}
+            for name in sorted(formula.variables(text) - known):
+                raise ValueError(f"{place}: {name!r} is not known here.{suggestion(name, known)}")
+        looks_back = any(costs.prefetch or costs.gathering for costs in self.ops.values())
+        if looks_back and self.runtime.order == "planned":
+            raise ValueError("prefetch and gathering need a runtime.order other than planned")
+        return self
+
+    def _formulas(self) -> Iterator[tuple[str, str, Mapping[str, str]]]:
+        storage, runtime = self.storage, self.runtime
+        yield "storage.activation_elements", storage.activation_elements, formula.TENSOR_VARIABLES
+        yield "runtime.bookkeeping", runtime.bookkeeping, formula.MODEL_VARIABLES
+        yield "runtime.startup", runtime.startup, formula.MODEL_VARIABLES
+        yield "runtime.op_startup", runtime.op_startup, formula.OP_VARIABLES
+        for op, costs in self.ops.items():
+            for key, value in vars(costs).items():
+                for text in filter(None, value if isinstance(value, tuple) else [value]):
+                    yield f"ops.{op}.{key}", text, formula.OP_VARIABLES
 
     @property
     def label(self) -> str:

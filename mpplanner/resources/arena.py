@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from mpplanner.resources.dataflow import Dataflow, align, lifetimes
 from mpplanner.resources.packing import Block, height, pack
 
+Allocator = Callable[[Sequence[Block]], list[int]]
+
 
 @dataclass(frozen=True)
 class Arena:
@@ -20,9 +22,12 @@ def place(
     flow: Dataflow,
     order: Sequence[int],
     alignment: int = 1,
-    allocator: Callable[[Sequence[Block]], list[int]] = pack,
+    allocator: Allocator = pack,
 ) -> Arena:
-    """Offsets for `order`. A buffer taken over in place shares its offset with its heir."""
+    """Offsets for `order`. A buffer taken over in place shares its offset with its heir.
+
+    Where nothing runs in place, the allocator's first blocks are the buffers, in their order.
+    """
     lives = lifetimes(flow, order)
     taken_from = {heir: buffer for buffer, heir in lives.heirs.items()}
     blocks: list[Block] = []

@@ -15,24 +15,17 @@ from mpplanner.graph import ops
 from mpplanner.graph.model import Kind
 from mpplanner.hardware.choices import Candidates, Widths, operator_set
 from mpplanner.hardware.fusing import Fusion
-from mpplanner.resources import dataflow
+from mpplanner.resources import dataflow, roofline
 from mpplanner.resources.dataflow import Dataflow, Task
+from mpplanner.resources.overheads import Overheads, Scratch
+from mpplanner.resources.schedule import depth_first
+from mpplanner.resources.sites import Site
 from mpplanner.resources.storage import NOMINAL_FLOAT_BITS, Deployed, Nominal
+from mpplanner.resources.terms import Term
 from mpplanner.resources.utilization import RUTarget
 from mpplanner.resources.utilization import TargetInclusionCriterion as Criterion
 
 Accounting = Literal["deployed", "nominal"]
-CONTAINER = "(container)"
-RUNTIME = "(runtime)"
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    """The part of a cost that is due to one tensor or node. Only `choices` move it."""
-
-    name: str
-    choices: tuple[str, ...]
-    cost: Callable[[Widths], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +46,14 @@ class CostModel:
     @property
     def metrics(self) -> tuple[RUTarget, ...]:
         """The metrics that can be counted on this target."""
-        return (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL, RUTarget.BOPS)
+        has_speed = self.candidates.tpc.speed is not None
+        return tuple(metric for metric in RUTarget if has_speed or metric is not RUTarget.LATENCY)
 
     def check_countable(self, metrics: Iterable[RUTarget]) -> None:
         if not set(metrics) <= set(self.metrics):
             raise TargetError(
                 f"Target {self.candidates.tpc.label} states no throughput, so latency cannot be "
-                "estimated on it. Budget BOPS instead."
+                "estimated on it. Budget BOPS instead, or add `speed` in a file that extends it."
             )
 
     def terms(self, metric: RUTarget) -> tuple[Term, ...]:
@@ -67,23 +61,49 @@ class CostModel:
         self.check_countable([metric])
         if metric is RUTarget.BOPS:
             return self._bops_terms
+        if metric is RUTarget.LATENCY:
+            return tuple(roofline.term_of(site) for site in self.timed_sites)
         weights = self._weight_terms if metric is not RUTarget.ACTIVATION else ()
         return weights + (self._runtime_terms if metric is not RUTarget.WEIGHTS else ())
 
     @cached_property
     def steps(self) -> tuple[Fusion, ...]:
         """The fusions that are scheduled, one per task. A reshape only renames a buffer."""
-        return tuple(f for f in self.candidates.fusions if f.outputs[0] not in self._bases)
+        fusions = self.candidates.fusions
+        if self.accounting == "deployed" and self.candidates.tpc.runtime.order == "depth_first":
+            fusions = _branch_by_branch(fusions)
+        return tuple(f for f in fusions if f.outputs[0] not in self._bases)
 
     @cached_property
     def buffers(self) -> tuple[Term, ...]:
-        """The size of each buffer, named after the tensor that first fills it."""
+        """The size of each buffer, named after the tensor that first fills it; then scratch."""
         graph = self.candidates.graph
-        states = [name for name, tensor in graph.tensors.items() if tensor.kind is Kind.STATE]
         written = [name for step in self.steps for name in (*step.outputs, *self._interior(step))]
+        names: Iterable[str] = dict.fromkeys((*graph.inputs, *self._planned_states, *written))
+        if self.overheads and self.overheads.packaged:
+            # The runtime's allocator breaks ties by a tensor's place in the file.
+            names = [name for name in graph.tensors if name in names]
+        tensors = (self._tensor_term(name, self._storage.activation) for name in names)
+        return (*tensors, *(block.size for block in self._scratch))
+
+    @cached_property
+    def overheads(self) -> Overheads | None:
+        """What the runtime adds, which only a deployed count of everything includes."""
+        if self.accounting == "deployed" and self.criterion is Criterion.Any:
+            return Overheads(self._deployed, self.steps)
+        return None
+
+    @cached_property
+    def state_terms(self) -> tuple[Term, ...]:
+        """The state that the runtime keeps outside the planned buffers."""
+        apart = (name for name in self._states if name not in self._planned_states)
+        return tuple(self._tensor_term(name, self._storage.activation) for name in apart)
+
+    @cached_property
+    def timed_sites(self) -> tuple[Site, ...]:
+        """What latency is summed over. Its traffic is in deployed bytes under either count."""
         return tuple(
-            self._tensor_term(name, self._storage.activation)
-            for name in dict.fromkeys((*graph.inputs, *states, *written))
+            site for step in self.steps for site in roofline.sites_of(self._deployed, step)
         )
 
     def dataflow(self, widths: Widths) -> Dataflow:
@@ -123,12 +143,32 @@ class CostModel:
         return not inside and self.criterion is not unwanted
 
     @cached_property
+    def _deployed(self) -> Deployed:
+        return Deployed(self.candidates)
+
+    @cached_property
     def _storage(self) -> Nominal | Deployed:
-        return (Deployed if self.accounting == "deployed" else Nominal)(self.candidates)
+        return self._deployed if self.accounting == "deployed" else Nominal(self.candidates)
 
     @property
-    def _counts_overheads(self) -> bool:
-        return self.accounting == "deployed" and self.criterion is Criterion.Any
+    def _copies_views(self) -> bool:
+        return self.accounting == "deployed" and self.candidates.tpc.runtime.reshape_copies
+
+    @property
+    def _scratch(self) -> tuple[Scratch, ...]:
+        return self.overheads.scratch if self.overheads else ()
+
+    @cached_property
+    def _states(self) -> tuple[str, ...]:
+        return tuple(n for n, t in self.candidates.graph.tensors.items() if t.kind is Kind.STATE)
+
+    @cached_property
+    def _planned_states(self) -> tuple[str, ...]:
+        if not self.overheads or not self.candidates.tpc.runtime.state_apart:
+            return self._states
+        pinned = self.overheads.packaged.offsets if self.overheads.packaged else {}
+        written = self.candidates.graph.producers
+        return tuple(name for name in self._states if name in pinned or name in written)
 
     def _tensor_term(self, name: str, size: Callable[[str, Widths], int]) -> Term:
         if not self.includes(name):
@@ -140,14 +180,13 @@ class CostModel:
         graph, storage = self.candidates.graph, self._storage
         names = (name for name in graph.tensors if graph.is_constant(name) and self.includes(name))
         terms = tuple(self._tensor_term(name, storage.constant) for name in names)
-        if isinstance(storage, Deployed) and self._counts_overheads:
-            terms += (Term(CONTAINER, (), storage.container),)
+        if self.overheads:
+            terms += self.overheads.parameters + self.overheads.container
         return terms
 
     @cached_property
     def _runtime_terms(self) -> tuple[Term, ...]:
-        size = self.candidates.tpc.storage.arena_bytes if self._counts_overheads else 0
-        return (Term(RUNTIME, (), lambda widths: size),) if size else ()
+        return self.state_terms + (self.overheads.bookkeeping if self.overheads else ())
 
     @cached_property
     def _bops_terms(self) -> tuple[Term, ...]:
@@ -180,7 +219,7 @@ class CostModel:
     def _bases(self) -> Mapping[str, str]:
         """For each view, the tensor whose buffer it shares."""
         bases: dict[str, str] = {}
-        for fusion in self.candidates.fusions:
+        for fusion in () if self._copies_views else self.candidates.fusions:
             node = fusion.nodes[0]
             if len(fusion.nodes) == 1 and ops.OPS[node.op].view:
                 base, view = node.inputs[0], node.outputs[0]
@@ -199,7 +238,7 @@ class CostModel:
             bases = (self._bases.get(name, name) for name in names)
             return tuple(dict.fromkeys(index[name] for name in bases if name in index))
 
-        tasks = tuple(
+        tasks = [
             Task(
                 buffers(step.inputs),
                 buffers((*step.outputs, *self._interior(step))),
@@ -207,9 +246,14 @@ class CostModel:
                 self._inner_bytes(step),
             )
             for step in self.steps
-        )
-        states = (name for name, tensor in graph.tensors.items() if tensor.kind is Kind.STATE)
-        return Dataflow((0,) * len(index), tasks, frozenset(buffers((*graph.outputs, *states))))
+        ]
+        for buffer, block in enumerate(self._scratch, len(self.buffers) - len(self._scratch)):
+            first, last = block.first, block.last
+            tasks[first] = replace(tasks[first], writes=(*tasks[first].writes, buffer))
+            if last != first:
+                tasks[last] = replace(tasks[last], reads=(*tasks[last].reads, buffer))
+        kept = frozenset(buffers((*graph.outputs, *self._states)))
+        return Dataflow((0,) * len(self.buffers), tuple(tasks), kept)
 
     def _inner_bytes(self, step: Fusion) -> int:
         """What a control-flow op holds inside, which is never quantized."""
@@ -245,3 +289,13 @@ class CostModel:
             self.candidates.deciding(*names),
             lambda widths: 0 if self._equal_widths(task, widths) else result.cost(widths),
         )
+
+
+def _branch_by_branch(fusions: Sequence[Fusion]) -> tuple[Fusion, ...]:
+    made_by = {name: index for index, fusion in enumerate(fusions) for name in fusion.outputs}
+    tasks = tuple(
+        Task(tuple(made_by[name] for name in fusion.inputs if name in made_by), (index,))
+        for index, fusion in enumerate(fusions)
+    )
+    order = depth_first(Dataflow((0,) * len(tasks), tasks, frozenset()))
+    return tuple(fusions[index] for index in order)

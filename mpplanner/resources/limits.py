@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mpplanner import units
 from mpplanner.hardware.choices import Widths
 from mpplanner.resources.modes import widths_of
-from mpplanner.resources.usage import Meter
+from mpplanner.resources.usage import Meter, has_peak
 from mpplanner.resources.utilization import (
     METRICS,
     BitwidthMode,
@@ -16,6 +16,12 @@ from mpplanner.resources.utilization import (
     amounts,
     resolve,
 )
+
+_POOLS = {
+    "flash": ("flash", RUTarget.WEIGHTS),
+    "ram": ("RAM", RUTarget.ACTIVATION),
+    "shared": ("shared memory", RUTarget.TOTAL),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +64,10 @@ def budget_limits(meter: Meter, budget: ResourceUtilization) -> list[Limit]:
 
 def device_limits(deployed: Meter) -> list[Limit]:
     """A device holds deployed bytes, however the user's budget is counted."""
-    memory = deployed.model.candidates.tpc.memory
-    pools = (
-        ("flash", RUTarget.WEIGHTS, memory.flash),
-        ("RAM", RUTarget.ACTIVATION, memory.ram),
-        ("shared memory", RUTarget.TOTAL, memory.shared),
-    )
-    return [Limit(deployed, metric, size, name) for name, metric, size in pools if size is not None]
+    tpc = deployed.model.candidates.tpc
+    limits = []
+    for pool, size in tpc.memory.available().items():
+        title, metric = _POOLS[pool]
+        taken = tpc.runtime.ram_outside_arena if has_peak(metric) else 0
+        limits.append(Limit(deployed, metric, max(0, size - taken), title))
+    return limits

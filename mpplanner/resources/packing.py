@@ -6,7 +6,7 @@ import bisect
 import heapq
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, cycle, islice
 from typing import NamedTuple
 
@@ -36,10 +36,14 @@ def peak_live(blocks: Iterable[Block]) -> int:
     return max(accumulate(change[step] for step in sorted(change)), default=0)
 
 
-def largest_first(blocks: Sequence[Block]) -> list[int]:
-    """TFLite Micro's rule: by falling size, the later block first, each in the lowest gap."""
-    order = sorted(range(len(blocks)), key=lambda index: (-blocks[index].size, -index))
-    return _first_fit([block.size for block in blocks], _neighbours(blocks), order)
+def largest_first(blocks: Sequence[Block], pinned: Mapping[int, int] | None = None) -> list[int]:
+    """TFLite Micro's rule: by falling size, the later block first, each in the lowest gap.
+
+    The blocks in `pinned` keep the offsets that it gives them.
+    """
+    free = (index for index in range(len(blocks)) if index not in (pinned or {}))
+    order = sorted(free, key=lambda index: (-blocks[index].size, -index))
+    return _first_fit([block.size for block in blocks], _neighbours(blocks), order, pinned)
 
 
 def pack(blocks: Sequence[Block], effort: int = 1) -> list[int]:
@@ -94,10 +98,17 @@ def _neighbours(blocks: Sequence[Block]) -> list[list[int]]:
     return neighbours
 
 
-def _first_fit(sizes: list[int], neighbours: list[list[int]], order: Iterable[int]) -> list[int]:
-    offsets = [-1] * len(sizes)
+def _first_fit(
+    sizes: list[int],
+    neighbours: list[list[int]],
+    order: Iterable[int],
+    pinned: Mapping[int, int] | None = None,
+) -> list[int]:
+    offsets = (
+        [pinned.get(index, -1) for index in range(len(sizes))] if pinned else [-1] * len(sizes)
+    )
     for index in order:
-        placed = [other for other in neighbours[index] if offsets[other] >= 0]
+        placed = [other for other in neighbours[index] if offsets[other] >= 0 and sizes[other]]
         placed.sort(key=offsets.__getitem__)
         size, at = sizes[index], 0
         for other in placed:

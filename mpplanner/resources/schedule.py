@@ -32,14 +32,14 @@ def schedule(flow: Dataflow, hints: Sequence[Sequence[int]] = ()) -> Schedule:
     own = tuple(range(len(flow.tasks)))
     if not own:
         return Schedule(own, peak(flow, own), peak(flow, own))
-    starts = [own, *(tuple(hint) for hint in hints if flow.runs_in(hint)), _depth_first(flow)]
+    starts = [own, *(tuple(hint) for hint in hints if flow.runs_in(hint)), depth_first(flow)]
     start = min(starts, key=lambda order: peak(flow, order))
     order, lower_bound = _improve(flow, start)
     best = min(start, order, key=lambda order: peak(flow, order))
     return Schedule(best, peak(flow, best), lower_bound)
 
 
-def _depth_first(flow: Dataflow) -> tuple[int, ...]:
+def depth_first(flow: Dataflow) -> tuple[int, ...]:
     """Each task as late as possible before its first user, so that branches finish in turn."""
     used = {p for before in flow.predecessors for p in before}
     stack = [(task, False) for task in reversed(range(len(flow.tasks))) if task not in used]
@@ -51,7 +51,7 @@ def _depth_first(flow: Dataflow) -> tuple[int, ...]:
         elif task not in seen:
             seen.add(task)
             stack.append((task, True))
-            stack.extend((p, False) for p in sorted(flow.predecessors[task], reverse=True))
+            stack.extend((p, False) for p in reversed(flow.predecessors[task]))
     return tuple(order)
 
 

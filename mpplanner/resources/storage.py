@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mpplanner.graph import ops
-from mpplanner.graph.model import Tensor
-from mpplanner.hardware.choices import Candidates, WeightChoice, Widths
+from mpplanner.graph.model import Graph, Node, Tensor
+from mpplanner.hardware import formula
+from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged, scale_count
+from mpplanner.resources import compression, layout
+from mpplanner.resources.sites import Site
 from mpplanner.units import round_up, whole_bytes
 
 NOMINAL_FLOAT_BITS = 32
@@ -36,53 +39,91 @@ class Deployed:
     """What the target stores: padded and aligned values, with their scales and zero points."""
 
     candidates: Candidates
+    _value_bytes: dict[tuple[str, int], int] = field(default_factory=dict)
+    _elements: dict[str, int] = field(default_factory=dict)
 
     def constant(self, name: str, widths: Widths) -> int:
-        graph, storage = self.candidates.graph, self.candidates.tpc.storage
+        return self.values(name, widths) + self.grid(name, widths)
+
+    def values(self, name: str, widths: Widths) -> int:
+        """A constant's bytes without its scales."""
+        graph, tpc = self.candidates.graph, self.candidates.tpc
         tensor, choice = graph.tensors[name], self.candidates.choice_of.get(name)
         if isinstance(choice, WeightChoice) and choice.name in widths:
-            return self._quantized_constant(tensor, choice, widths[choice.name])
-        is_bias = any(name in ops.biases(graph, node) for node in graph.consumers[name])
-        bits = storage.bias_bits if is_bias and widths else _plain_bits(tensor, storage.float_bits)
-        return round_up(whole_bytes(tensor.elements * bits), storage.weight_alignment)
+            key = (name, widths[choice.name])
+            if key not in self._value_bytes:
+                self._value_bytes[key] = self._quantized(tensor, choice, key[1])
+            size = self._value_bytes[key]
+        elif as_packaged(tpc, graph) and (widths or not tensor.stored):
+            size = whole_bytes(tensor.elements * tensor.dtype_bits)
+        elif widths and self.is_bias(name):
+            size = whole_bytes(tensor.elements * tpc.storage.bias_bits)
+        else:
+            size = whole_bytes(tensor.elements * _plain_bits(tensor, tpc.storage.float_bits))
+        return round_up(size, tpc.storage.weight_alignment)
+
+    def grid(self, name: str, widths: Widths) -> int:
+        """The scales and zero points of a constant, or of the activations that it names."""
+        choice = self.candidates.choice_of.get(name)
+        if choice is None or choice.name not in widths:
+            return 0
+        storage, tensor = self.candidates.tpc.storage, self.candidates.graph.tensors[name]
+        count = scale_count(tensor, choice) if isinstance(choice, WeightChoice) else 1
+        zero_points = 0 if choice.spec.symmetric else whole_bytes(count * storage.zero_point_bits)
+        return whole_bytes(count * storage.scale_bits) + zero_points
 
     def activation(self, name: str, widths: Widths) -> int:
         storage, tensor = self.candidates.tpc.storage, self.candidates.graph.tensors[name]
-        bits = self.candidates.bits(name, widths)
+        bits = self.candidates.device_bits(name, widths)
         bits = storage.activation_bits.get(bits, bits) if bits else None
-        size = whole_bytes(tensor.elements * (bits or _plain_bits(tensor, storage.float_bits)))
+        if name not in self._elements:
+            self._elements[name] = self._stored_elements(tensor)
+        size = whole_bytes(self._elements[name] * (bits or _plain_bits(tensor, storage.float_bits)))
         return round_up(size, storage.activation_alignment)
 
-    def container(self, widths: Widths) -> int:
-        """The file's own structure, and each activation's scale and zero point."""
-        storage = self.candidates.tpc.storage
-        grids = (choice for choice in self.candidates.activations if choice.name in widths)
-        return (
-            storage.container_bytes
-            + storage.container_bytes_per_op * len(self.candidates.fusions)
-            + sum(self._grid_bytes(1, choice.spec.symmetric) for choice in grids)
-        )
+    def is_bias(self, name: str) -> bool:
+        graph = self.candidates.graph
+        return any(name in ops.biases(graph, node) for node in graph.consumers[name])
 
-    def _quantized_constant(self, tensor: Tensor, choice: WeightChoice, bits: int) -> int:
-        storage, shape = self.candidates.tpc.storage, list(tensor.shape)
+    def site(
+        self, node: Node, graph: Graph | None = None, product: ops.Product | None = None
+    ) -> Site:
+        return Site(self.candidates, graph or self.candidates.graph, node, self.values, product)
+
+    def _stored_elements(self, tensor: Tensor) -> int:
+        graph, tpc = self.candidates.graph, self.candidates.tpc
+        if tpc.storage.activation_elements == "elements":
+            return tensor.elements
+        known = tpc.constants | {
+            "elements": tensor.elements,
+            "channels": layout.channels(graph, tensor.name),
+            "at_edge": tensor.name in graph.inputs or tensor.name in graph.outputs,
+        }
+        return math.ceil(formula.evaluate(tpc.storage.activation_elements, known.__getitem__))
+
+    def _quantized(self, tensor: Tensor, choice: WeightChoice, bits: int) -> int:
+        storage = self.candidates.tpc.storage
+        stored = self._stored_weights(tensor, choice, bits)
+        if storage.compression == "none" or choice.in_axis is None or not tensor.elements:
+            return whole_bytes(stored * storage.value_bits.get(bits, bits))
+        values = self.candidates.values(tensor.name) if self.candidates.values else None
+        coded: float = stored * bits
+        if values is not None and values.shape == tensor.shape:
+            if values.dtype.kind not in "iu" or values.dtype.itemsize > 2:
+                values = compression.likely_codes(values, choice.out_axis, bits)
+            coded = compression.coded_bits(values, tensor.elements, stored)
+        return math.ceil(coded * storage.compression_margin / 8)
+
+    def _stored_weights(self, tensor: Tensor, choice: WeightChoice, bits: int) -> int:
+        """Elements, with the padding that the most demanding user of a kernel needs."""
+        shape = list(tensor.shape)
         if choice.out_axis is not None:
             multiple = choice.spec.channel_multiple.get(bits, 1)
             shape[choice.out_axis] = round_up(shape[choice.out_axis], multiple)
-        values = whole_bytes(math.prod(shape) * storage.value_bits.get(bits, bits))
-        grids = self._grid_bytes(scale_count(tensor, choice), choice.spec.symmetric)
-        return round_up(values, storage.weight_alignment) + grids
-
-    def _grid_bytes(self, count: int, symmetric: bool) -> int:
-        storage = self.candidates.tpc.storage
-        zero_points = 0 if symmetric else whole_bytes(count * storage.zero_point_bits)
-        return whole_bytes(count * storage.scale_bits) + zero_points
-
-
-def scale_count(tensor: Tensor, choice: WeightChoice) -> int:
-    """How many scales a constant has. A short last group has one too."""
-    if tensor.stored is not None:
-        return tensor.stored.scales
-    if choice.group_size is not None and choice.in_axis is not None:
-        length = tensor.shape[choice.in_axis]
-        return tensor.elements // length * math.ceil(length / choice.group_size)
-    return 1 if choice.out_axis is None else tensor.shape[choice.out_axis]
+        sites = (self.site(node) for node in self.candidates.graph.consumers[tensor.name])
+        padded = (
+            site.term("", site.costs.stored_weights).cost({choice.name: bits})
+            for site in sites
+            if site.costs.stored_weights and site.operands["weight"] == tensor.name
+        )
+        return int(max([math.prod(shape), *padded]))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from mpplanner.hardware.choices import Widths
 from mpplanner.resources import dataflow
-from mpplanner.resources.arena import Arena, place
-from mpplanner.resources.costs import CostModel, Term
+from mpplanner.resources.arena import Allocator, Arena, place
+from mpplanner.resources.costs import CostModel
+from mpplanner.resources.packing import largest_first, pack
 from mpplanner.resources.schedule import Schedule, schedule
+from mpplanner.resources.terms import Term
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
 
 
@@ -54,6 +56,11 @@ class Usage:
 
     @cached_property
     def schedule(self) -> Schedule:
+        """The order that runs: the best found, unless the runtime has its own."""
+        if self._is_deployed and self.model.candidates.tpc.runtime.order != "planned":
+            order = tuple(range(len(self.flow.tasks)))
+            peak = dataflow.peak(self.flow, order)
+            return Schedule(order, peak, peak)
         return schedule(self.flow, self.hints)
 
     @cached_property
@@ -76,13 +83,32 @@ class Usage:
 
     @cached_property
     def arena(self) -> Arena:
-        alignment = self.model.candidates.tpc.storage.activation_alignment
-        return place(self.flow, self.schedule.order, alignment)
+        tpc = self.model.candidates.tpc
+        allocator: Allocator = pack
+        if self._is_deployed and tpc.runtime.allocator == "largest_first":
+            allocator = partial(largest_first, pinned=self._pinned)
+        return place(self.flow, self.schedule.order, tpc.storage.activation_alignment, allocator)
+
+    @cached_property
+    def working_memory(self) -> int:
+        """The placed arena on a device, or more if loading needs more; the largest cut on paper."""
+        if not self._is_deployed:
+            return self.schedule.peak
+        overheads = self.model.overheads
+        return max(self.arena.size, overheads.startup(self.widths) if overheads else 0)
 
     @property
-    def working_memory(self) -> int:
-        """The placed arena on a device; the largest cut on paper."""
-        return self.arena.size if self.model.accounting == "deployed" else self.schedule.peak
+    def _is_deployed(self) -> bool:
+        return self.model.accounting == "deployed"
+
+    @property
+    def _pinned(self) -> dict[int, int]:
+        """The offsets that the model's file sets, which hold only at the file's own widths."""
+        overheads = self.model.overheads
+        if not overheads or not overheads.packaged or self.widths != overheads.file_widths:
+            return {}
+        offsets = overheads.packaged.offsets
+        return {i: offsets[t.name] for i, t in enumerate(self.model.buffers) if t.name in offsets}
 
 
 class Meter:
@@ -94,8 +120,7 @@ class Meter:
 
     @cached_property
     def base(self) -> Usage:
-        choices = self.model.candidates.choices
-        return Usage(self.model, {name: choice.base for name, choice in choices.items()})
+        return Usage(self.model, self.model.candidates.base_widths)
 
     def measure(self, widths: Widths) -> Usage:
         if widths == self.base.widths:

@@ -40,6 +40,8 @@ def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Gra
         _node(file, operator, position, names, tensors, callees)
         for position, operator in enumerate(subgraph.operators)
     )
+    effects = (n.outputs[0] for n in nodes if n.outputs[0] not in tensors)
+    tensors |= {name: Tensor(name, (0,), dtype="int32") for name in effects}
     graph = Graph(
         tensors | _variables(subgraph, nodes, tensors),
         nodes,
@@ -95,12 +97,12 @@ def _node(
     except MalformedError as error:
         raise MalformedError(f"operator {name} cannot run: {error}") from None
     called = called_subgraphs(operator)
-    if called and outputs:
+    if called:
         attrs |= _inside(callees[index] for index in called)
-    return Node(name, row.op, tuple(inputs), outputs, attrs, source_op)
+    return Node(name, row.op, tuple(inputs), outputs or (f"({name})",), attrs, source_op)
 
 
-_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE")  # operators that have no output
+_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE")  # these have no output, so they get an empty one
 
 
 def _inside(graphs: Iterable[Graph]) -> dict[str, int]:

@@ -60,7 +60,7 @@ def _conv(rank: int, out_axis: int, in_axis: int) -> Callable[[Site], Attrs]:
         extent = tuple(size for axis, size in enumerate(kernel) if axis not in (out_axis, in_axis))
         groups = max(1, data[-1] // kernel[in_axis])
         axes = {"groups": groups, "out_axis": out_axis, "in_axis": in_axis}
-        return _window(site, extent, data, site.output) | axes
+        return _window(site, extent, data, site.output) | axes | {"depthwise": in_axis == 0}
 
     return attrs
 
@@ -90,7 +90,9 @@ def _matmul(site: Site) -> Attrs:
     """Either operand may be stored transposed, so the contraction is stated outright."""
     left = site.shape(0, *range(2, 9))
     site.shape(1, *range(2, 9))
-    return {"contracted": left[-2 if site.options.get("adj_x") else -1]}
+    flipped = site.options.get("adj_x", False), site.options.get("adj_y", False)
+    contracted = left[-2 if flipped[0] else -1]
+    return {"contracted": contracted, "left_transposed": flipped[0], "right_transposed": flipped[1]}
 
 
 def _recurrent(inputs: range, hidden: Sequence[int], biases: range) -> Callable[[Site], Attrs]:

@@ -92,8 +92,8 @@ def _package(file: ModelFile, name: str) -> PackagedGraph:
         **parts,
         format="tflite",
         file_bytes=len(file.data),
+        declared_tensors=declared,
         offsets={name: offset for name, offset in offsets if offset >= 0},
-        unused_tensors=max(0, declared - sum(len(g.tensors) for g in (graph, *graphs.values()))),
         unused_bytes=tuple(byte_length(t) for t in unused if not file.contents(t.buffer).size),
         inner=tuple(graphs.values()),
     )

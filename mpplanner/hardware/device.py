@@ -1,0 +1,134 @@
+"""The parts of a target that describe its runtime, its memories and its speed."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from mpplanner.hardware.records import Bytes, Formula, Formulas, Record
+
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class OpCosts(Record):
+    """What one op takes beside its tensors. Formulas give bytes unless they say otherwise."""
+
+    requires: Formula | None = Field(
+        default=None, description="If this is 0, the target lacks the op."
+    )
+    stored_weights: Formula | None = Field(
+        default=None, description="Kernel elements, with padding."
+    )
+    parameters: Formula | None = Field(
+        default=None, description="Flash for further scales and shifts."
+    )
+    container: Formula | None = Field(
+        default=None, description="Flash for its commands or description."
+    )
+    scratch: Formulas = Field(default=(), description="Arena blocks that live while it runs.")
+    prefetch: Formula | None = Field(
+        default=None, description="A block filled from flash ahead of it."
+    )
+    gathering: Formula | None = Field(
+        default=None, description="A block held while inputs are made."
+    )
+    bookkeeping: Formula | None = Field(default=None, description="RAM that it always holds.")
+    tables: Formula | None = Field(
+        default=None, description="The same, taken only as it is prepared."
+    )
+    startup: Formula | None = Field(default=None, description="Replaces the runtime's op_startup.")
+    cycles: Formula | None = Field(default=None, description="Replaces macs / macs_per_cycle.")
+
+
+class Runtime(Record):
+    """How the software on the device orders ops and lays out the arena."""
+
+    format: str | None = Field(
+        default=None, description="Files of this format are loaded as they are."
+    )
+    order: Literal["planned", "listed", "depth_first"] = Field(
+        default="planned",
+        description="listed: the model's own. depth_first: each branch to its end.",
+    )
+    allocator: Literal["planned", "largest_first"] = Field(
+        default="planned",
+        description="largest_first: by falling size, each block in the lowest gap.",
+    )
+    reshape_copies: bool = Field(
+        default=False, description="A reshape's output has its own buffer."
+    )
+    state_apart: bool = Field(default=False, description="State is held beside the planned blocks.")
+    bookkeeping: Formula = Field(default="0", description="RAM for the model's structure.")
+    io_bookkeeping: Bytes = Field(
+        default=0, description="Per input and output, taken after startup."
+    )
+    scratch_bookkeeping: Bytes = Field(default=0, description="Per block of scratch.")
+    startup: Formula = Field(default="0", description="Working memory for planning the arena.")
+    op_startup: Formula = Field(default="0", description="Working memory for preparing one op.")
+    scratch_startup: Bytes = Field(
+        default=0, description="More of that, per earlier block of scratch."
+    )
+    ram_outside_arena: Bytes = Field(default=0, description="Taken off the device's RAM.")
+    other_ops: Literal["run", "missing"] = Field(
+        default="run", description="Ops that `ops` leaves out."
+    )
+    most_layers: PositiveInt | None = Field(default=None, description="Of ops that multiply.")
+
+
+class Memory(Record):
+    """The device's memories. One that is left out has no limit."""
+
+    flash: Bytes | None = Field(default=None, description="Holds the weights.")
+    ram: Bytes | None = Field(default=None, description="Holds the activations.")
+    shared: Bytes | None = Field(default=None, description="Holds both.")
+    ram_banks: tuple[Bytes, ...] = Field(
+        default=(), description="The arena must lie in one of these."
+    )
+    reserved_flash: Bytes = Field(default=0, description="What the rest of the firmware takes.")
+    reserved_ram: Bytes = Field(default=0, description="Stack, heap and the firmware's own data.")
+
+    @model_validator(mode="after")
+    def _check_reserves(self) -> Self:
+        for name, size in self.available().items():
+            if size < 0:
+                raise ValueError(f"{-size:,} B more are reserved than {name} holds")
+        return self
+
+    def available(self) -> dict[str, int]:
+        """The bytes that a model may take, by pool: flash, ram and shared, where limited."""
+        rams = [self.ram, max(self.ram_banks, default=None)]
+        ram = min((size for size in rams if size is not None), default=None)
+        in_shared = self.reserved_ram + (self.reserved_flash if self.flash is None else 0)
+        pools = {
+            "flash": (self.flash, self.reserved_flash),
+            "ram": (ram, self.reserved_ram),
+            "shared": (self.shared, in_shared),
+        }
+        return {name: size - taken for name, (size, taken) in pools.items() if size is not None}
+
+
+class Speed(Record):
+    """Figures for a roofline. A bandwidth that is left out never limits."""
+
+    clock_mhz: Rate
+    macs_per_cycle: Annotated[
+        dict[PositiveInt, Annotated[dict[PositiveInt, Rate], Field(min_length=1)]],
+        Field(min_length=1),
+    ] = Field(description="By weight width, then activation width.")
+    elements_per_cycle: Rate = Field(default=1, description="For ops that do not multiply.")
+    ram_bandwidth: Annotated[Bytes, Field(gt=0)] | None = Field(
+        default=None, description="Per second."
+    )
+    flash_bandwidth: Annotated[Bytes, Field(gt=0)] | None = Field(
+        default=None, description="Per second."
+    )
+
+    def rate(self, weight_bits: int, activation_bits: int) -> float:
+        """The best listed rate that covers both widths; wider operands take several passes."""
+        rates = {(w, a): r for w, row in self.macs_per_cycle.items() for a, r in row.items()}
+        covering = [r for (w, a), r in rates.items() if w >= weight_bits and a >= activation_bits]
+        weights, activations = max(rates)
+        passes = math.ceil(weight_bits / weights) * math.ceil(activation_bits / activations)
+        return max(covering, default=rates[weights, activations] / passes)

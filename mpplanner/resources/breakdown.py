@@ -1,0 +1,86 @@
+"""Flash and RAM by what they hold, and whether each figure is exact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mpplanner.graph import ops
+from mpplanner.resources import dataflow
+from mpplanner.resources.terms import Term
+from mpplanner.resources.usage import Usage
+from mpplanner.resources.utilization import RUTarget
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Bytes by part. An estimate errs large."""
+
+    parts: dict[str, int]
+    exact: bool
+
+    @property
+    def total(self) -> int:
+        return sum(self.parts.values())
+
+
+def flash(usage: Usage) -> Breakdown:
+    """The parts of a deployed count of weights."""
+    overheads = usage.model.overheads
+    assert overheads is not None
+    storage, graph = overheads.storage, usage.model.candidates.graph
+    constants = [name for name in graph.tensors if graph.is_constant(name)]
+    parts = {"weights": 0, "biases": 0}
+    for name in constants:
+        parts["biases" if storage.is_bias(name) else "weights"] += storage.values(
+            name, usage.widths
+        )
+    grids = sum(storage.grid(name, usage.widths) for name in constants)
+    parts["quantization_parameters"] = grids + _sum(overheads.parameters, usage)
+    parts["container"] = _sum(overheads.container, usage)
+    return Breakdown(parts, is_exact(usage, RUTarget.WEIGHTS))
+
+
+def ram(usage: Usage) -> Breakdown:
+    """The parts of a deployed count of activations; tensors and scratch as at the peak."""
+    model, flow, order = usage.model, usage.flow, usage.schedule.order
+    assert model.overheads is not None
+    peak, scratch = usage.schedule.peak, 0
+    if order:
+        step = dataflow.loads(flow, order).index(peak)
+        first_scratch = len(model.buffers) - len(model.overheads.scratch)
+        cut = dataflow.cuts(flow, order)[step]
+        scratch = sum(flow.sizes[buffer] for buffer in cut if buffer >= first_scratch)
+    parts = {
+        "tensors": peak - scratch + _sum(model.state_terms, usage),
+        "scratch": scratch,
+        "fragmentation": usage.arena.size - peak,
+        "bookkeeping": _sum(model.overheads.bookkeeping, usage),
+        "startup": usage.working_memory - usage.arena.size,
+    }
+    return Breakdown(parts, is_exact(usage, RUTarget.ACTIVATION))
+
+
+def is_exact(usage: Usage, metric: RUTarget) -> bool:
+    model = usage.model
+    candidates = model.candidates
+    if metric is RUTarget.LATENCY:
+        return False
+    if metric is RUTarget.BOPS:
+        return not ops.uncosted(candidates.graph)
+    if metric is RUTarget.TOTAL:
+        return is_exact(usage, RUTarget.WEIGHTS) and is_exact(usage, RUTarget.ACTIVATION)
+    if model.overheads is None:
+        return True
+    storage = candidates.tpc.storage
+    if metric is RUTarget.ACTIVATION:
+        has_inside = any(node.attrs.get("inner_elements") for node in candidates.graph.nodes)
+        return storage.exact and not has_inside
+    if packaged := model.overheads.packaged:
+        is_as_filed = usage.widths == model.overheads.file_widths
+        return is_as_filed and usage.amount(metric) == packaged.file_bytes
+    return storage.exact and storage.compression == "none"
+
+
+def _sum(terms: Iterable[Term], usage: Usage) -> int:
+    return int(sum(term.cost(usage.widths) for term in terms))

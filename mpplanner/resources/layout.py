@@ -1,0 +1,34 @@
+"""Where an activation's channels are, which a graph does not say of every tensor."""
+
+from __future__ import annotations
+
+from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.graph.model import Graph, Node
+
+_LAST = ("linear", "matmul", "einsum", "lstm", "gru", "rnn", "embedding", "softmax", "layer_norm")
+_WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
+
+
+def channel_axis(graph: Graph, name: str) -> int:
+    """As the nearest op that cares has it; otherwise axis 1 of an image, and else the last."""
+    rank = len(graph.tensors[name].shape)
+    if rank < 3 or isinstance(graph, PackagedGraph):
+        return rank - 1
+    around: list[Node] = [*filter(None, [graph.producers.get(name)]), *graph.consumers[name]]
+    for node in around:
+        if node.op in _WINDOWED or node.op in _LAST:
+            return rank - 1 if node.op in _LAST or node.attrs.get("channels_last") else 1
+    if rank == 4 and any(node.op == "transpose" for node in around):
+        return min((1, 3), key=graph.tensors[name].shape.__getitem__)
+    return 1 if rank > 3 else rank - 1
+
+
+def channels(graph: Graph, name: str) -> int:
+    shape = graph.tensors[name].shape
+    return max(1, shape[channel_axis(graph, name)]) if shape else 1
+
+
+def spatial(graph: Graph, name: str) -> tuple[int, ...]:
+    """The lengths of the axes that are neither samples nor channels."""
+    skipped = (0, channel_axis(graph, name))
+    return tuple(n for axis, n in enumerate(graph.tensors[name].shape) if axis not in skipped)

@@ -1,0 +1,138 @@
+schema_version: 1
+name: ethos-u55
+description: Arm Ethos-U55 with 128 MACs per cycle, compiled by Vela for performance, SRAM shared.
+sources:
+  quantization: ethos-u-vela 5.2.0, tflite_supported_operators.py
+  storage: >-
+    ethos-u-vela 5.2.0, weight_compressor.py and architecture_features.py. The compression margin
+    and the sizes of commands are estimates that cover the files which Vela writes
+  speed: >-
+    ethos-u-vela 5.2.0, vela.ini (Ethos_U55_High_End_Embedded); the cycle formulas simplify
+    npu_performance.py
+  runtime: An allowance for TensorFlow Lite Micro's bookkeeping of the one op that Vela leaves
+activations: {bits: [16, 8], base: 8, symmetric: false, symmetric_bits: [16], signedness: signed}
+input_bits: [16, 8]
+operator_sets:
+  - name: convolution
+    ops: [conv, conv_transpose]
+    weights: {bits: [8], narrow_range: true}
+    forbidden: &one_width [{input: 8, output: 16}, {input: 16, output: 8}]
+  - name: fully connected
+    ops: [linear, matmul]
+    weights: {bits: [8], narrow_range: true, granularity: tensor}
+    forbidden: *one_width
+  - name: movement
+    ops: [reshape, transpose, slice, split, concat, pad, resize, max_pool, avg_pool, maximum, minimum]
+    output: preserve
+    constants: &constants {bits: [8], symmetric: false, granularity: tensor}
+  - name: probabilities
+    ops: [softmax, sigmoid]
+    activations: {bits: [16, 8], base: 8, symmetric: false, signedness: signed, fixed_range: [0, 1]}
+    forbidden: *one_width
+  - name: tanh
+    ops: [tanh]
+    activations: {bits: [16, 8], base: 8, signedness: signed, fixed_range: [-1, 1]}
+    forbidden: *one_width
+  - name: arithmetic
+    ops: [add, sub, mul, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu, hardswish,
+          hardsigmoid, mean, abs, exp, rsqrt]
+    constants: *constants
+    forbidden: *one_width
+fusing:
+  - - [conv, conv_transpose, linear, add, sub, mul, batch_norm]
+    - [relu, relu6, clip]
+storage:
+  bias_bits: 40
+  scale_bits: 0
+  zero_point_bits: 0
+  compression: rice
+  compression_margin: 1.05
+  # Inside the model, channels come in bricks of 16.
+  activation_elements: elements if at_edge else elements // channels * round_up(channels, 16)
+  weight_alignment: 16
+  activation_alignment: 16
+  container_bytes: 1280
+  container_bytes_per_op: 160
+constants:
+  setup_cycles: 600  # to fill and drain the pipeline
+runtime:
+  order: depth_first
+  ram_outside_arena: 2 KiB
+  other_ops: missing
+speed:
+  clock_mhz: 500
+  macs_per_cycle: {8: {8: 128, 16: 64}}
+  elements_per_cycle: 1
+  ram_bandwidth: 4 GB
+  flash_bandwidth: 0.5 GB
+ops:
+  conv: &conv
+    requires: input_bits <= 16 and rank <= 4 and kernel_height * dilation <= 64 and window <= 4096
+    # Blocks of 8 outputs, by either 8 inputs x 4 taps or 32 inputs x 1 tap.
+    stored_weights: >-
+      round_up(out_channels, 8) * (round_up(window, 4) if depthwise else
+      min(round_up(depth, 8) * round_up(window, 4), round_up(depth, 32) * window))
+    # A channel's bias and scale take 10 bytes together.
+    parameters: &scales round_up(10 * out_channels, 16) - round_up(5 * has_bias * out_channels, 16)
+    prefetch: kernel_bytes + round_up(10 * out_channels, 16) + 64
+    cycles: >-
+      setup_cycles + max(16, positions // out_width * round_up(out_width, 2))
+      * round_up(out_channels, 8) / macs_per_cycle * (8 * round_up(window, 4) if depthwise else
+      min(round_up(depth, 8) * round_up(window, 4), round_up(depth, 32) * window))
+  conv_transpose:
+    <<: *conv
+    requires: input_bits <= 16 and rank <= 4 and stride <= 2
+  linear: &linear
+    requires: input_bits <= 16 and kernel_bytes > 0
+    stored_weights: round_up(out_channels, 8) * round_up(depth, 32)
+    parameters: *scales
+    # A single row reads its weights straight from flash.
+    prefetch: kernel_bytes + round_up(10 * out_channels, 16) + 64 if positions > 1 else 0
+    cycles: max(16, positions) * round_up(out_channels, 8) * round_up(depth, 32) / macs_per_cycle
+  matmul: *linear
+  max_pool: &pool
+    requires: &integer input_bits <= 16
+    cycles: setup_cycles + input_elements // in_channels * round_up(in_channels, 8) * 64 / macs_per_cycle
+  avg_pool: *pool
+  # A depthwise convolution into 32 bits, then a multiplication.
+  mean:
+    <<: *pool
+    parameters: round_up(10 * out_channels, 16) + round_up(input_elements / 4, 16) + 64
+    container: 256
+    scratch: 8 * round_up(output_elements, 16)
+    prefetch: round_up(10 * out_channels, 16) + round_up(input_elements / 4, 16) + 64
+  add: &add {requires: *integer, cycles: output_elements * 192 / macs_per_cycle}
+  sub: *add
+  mul: &pointwise {requires: *integer, cycles: output_elements * 96 / macs_per_cycle}
+  # Some thirty ops on 32-bit values, with tables.
+  softmax:
+    requires: *integer
+    container: 3600 if input_bits == 8 else 7200
+    scratch: 8 * positions * round_up(out_channels, 16) + 320 * positions
+    cycles: 1200 + 8 * output_elements
+  sigmoid: &table {<<: *pointwise, container: 256 if input_bits == 8 else 2048}
+  tanh: *table
+  hardswish: *table
+  leaky_relu: {<<: *table, scratch: 2 * output_bytes if input_bits > 8 else 0}
+  exp: *table
+  rsqrt: *table
+  prelu: &several {<<: *add, container: 512, scratch: 2 * output_bytes}
+  silu: *several
+  hardsigmoid: *several
+  batch_norm: *several
+  resize: {<<: *pointwise, container: 512, scratch: output_bytes / 4}
+  relu: *pointwise
+  relu6: *pointwise
+  clip: *pointwise
+  abs: *pointwise
+  maximum: *pointwise
+  minimum: *pointwise
+  quantize: *pointwise
+  # Its inputs are written straight into its output, which therefore exists from the first on.
+  concat: {<<: *pointwise, container: 96 * operands, gathering: output_bytes}
+  pad: {<<: *pointwise, container: 512, parameters: output_bytes - input_bytes}
+  slice: *pointwise
+  split: *pointwise
+  transpose: *pointwise
+  reshape: {}
+  argmax: *several

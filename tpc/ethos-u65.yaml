@@ -1,0 +1,13 @@
+schema_version: 1
+extends: ethos-u55
+name: ethos-u65
+description: Arm Ethos-U65 with 256 MACs per cycle; weights in DRAM, the arena in shared SRAM.
+sources:
+  speed: >-
+    ethos-u-vela 5.2.0, vela.ini (Ethos_U65_High_End); the cycle formulas simplify
+    npu_performance.py
+speed:
+  clock_mhz: 1000
+  macs_per_cycle: {8: {8: 256, 16: 128}}
+  ram_bandwidth: 16 GB
+  flash_bandwidth: 3.75 GB
