@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         MPPlannerError,
         TargetError,
     )
+    from mpplanner.export.formats import ExportResult
     from mpplanner.hardware.loading import load_tpc
     from mpplanner.hardware.rules import Rule
     from mpplanner.hardware.schema import TargetPlatformCapabilities
@@ -51,6 +52,7 @@ __all__ = [
     "BitwidthMode",
     "DataError",
     "ExportError",
+    "ExportResult",
     "Fidelity",
     "InfeasibleBudgetError",
     "MPPlannerError",
@@ -86,6 +88,7 @@ _HOMES = (
     "api",
     "analysis",
     "plan",
+    "export.formats",
 )
 
 # Importing a subpackage binds its name here, once. `search` must name the function instead.

@@ -42,7 +42,7 @@ class Analysis(Sizing):
 
 def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
     candidates, limits = prepared.candidates, prepared.limits(budget)
-    usage = {
+    usage: dict[BitwidthMode, ResourceUtilization] = {
         mode: prepared.meter.measure(widths_of(candidates, mode)).utilization()
         for mode in BitwidthMode
         if mode is not BitwidthMode.QCustom

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
@@ -19,6 +19,11 @@ from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.pipeline import Outcome
 from mpplanner.sizing import Sizing, size
+
+if TYPE_CHECKING:
+    from mpplanner.export.formats import ExportResult
+
+_CHECKED_SAMPLES = 256  # the most on which an exported file is run
 
 
 class BitsByName(dict[str, int]):
@@ -73,6 +78,21 @@ class Plan(Sizing):
         source = self._prepared.source
         program = source.program().to("cpu")
         return QuantizedModel(program, source.signature, self._outcome.quantization)
+
+    def export(self, path: StrPath, format: str | None = None) -> ExportResult:
+        """Write the quantized model as "onnx", "qonnx" or "encodings", by default from the suffix.
+
+        The file is first run against `apply()`. If they differ, ExportError is raised and nothing
+        is written.
+        """
+        from mpplanner.export.formats import export
+        from mpplanner.export.job import Job
+
+        samples = None
+        if self._held_out is not None:
+            stacks = next(self._held_out.chunks(_CHECKED_SAMPLES))
+            samples = {name: torch.from_numpy(stack) for name, stack in stacks.items()}
+        return export(Job(self._prepared.source, self._outcome.quantization, samples), path, format)
 
     def save(self, path: StrPath) -> Path:
         """Write the plan, for `load_plan`. The file holds no code and no float weights."""

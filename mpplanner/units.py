@@ -31,9 +31,9 @@ def _suffixes(prefixes: Mapping[str, int], *words: str) -> dict[str, int]:
 
 BYTES = Unit(_suffixes(_DECIMAL | _BINARY, "", "b", "byte", "bytes"), "524288, '512 KiB', '0.5 MB'")
 BOPS = Unit(_suffixes(_DECIMAL, "", "bop", "bops"), "2e9, '2 GBOPS'")
+_DIGITS = {"": 0, "m": 3, "u": 6, "\N{MICRO SIGN}": 6, "\N{GREEK SMALL LETTER MU}": 6, "n": 9}
 SECONDS = Unit(
-    {"": 1, "s": 1, "ms": Fraction(1, 10**3), "ns": Fraction(1, 10**9)}
-    | dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), Fraction(1, 10**6)),
+    {"": 1, **{f"{prefix}s": Fraction(1, 10**digits) for prefix, digits in _DIGITS.items()}},
     "0.005, '5 ms'",
     whole=False,
 )

@@ -66,7 +66,8 @@ def _with_pictures(
     except ShapesNeededError:
         shape = (1, 1 if first.mode in ("1", "L") else 3, first.height, first.width)
         warn(f"Taking the input shape {shape} from a picture; --input-shape sets another.")
-        prepared = api.prepare(model, **settings | {"input_shapes": shape})
+        settings["input_shapes"] = shape
+        prepared = api.prepare(model, **settings)
     graph = prepared.graph
     framing = pictures.Framing.for_input(graph.tensors[graph.inputs[0]].shape)
     declared = getattr(model, "pretrained_cfg", None)

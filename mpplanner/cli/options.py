@@ -78,7 +78,7 @@ class DataOptions:
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of a command's dataclass parameters as options of its own."""
     hints = typing.get_type_hints(command, include_extras=True)
-    groups = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
+    groups: dict[str, Any] = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
     flat = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for name, own in inspect.signature(command, eval_str=True).parameters.items()

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import print_json, say, to_json
+from mpplanner.cli.terminal import print_json, say, to_json, warn
 from mpplanner.errors import DataError
 from mpplanner.files import check_writable, write_atomically
 from mpplanner.search.config import SearchConfig
 
 if TYPE_CHECKING:
+    from mpplanner.export.formats import ExportResult
     from mpplanner.plan import Plan
 
 
@@ -43,25 +44,36 @@ def search(
     data_options: DataOptions,
     search_options: SearchOptions,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
+    format: Annotated[
+        str, Option(help="Of the model under --out: onnx, qonnx or encodings.")
+    ] = "onnx",
     json: Json = False,
 ) -> None:
     """Choose each tensor's width so that the model fits, and measure what that costs."""
     from mpplanner import api
     from mpplanner.cli import inputs, parsing
+    from mpplanner.export.formats import format_named
 
     if data_options.data is None:
         raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
     budget = parsing.parse_budget(budget_options)
     config = SearchConfig(**vars(search_options), progress=sys.stderr.isatty())
+    file_name = f"model{format_named(format).suffixes[0]}"
     if out is not None:
         check_writable(out)
     prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
     plan = api.search(prepared, data, target_ru=budget, config=config)
     written = [] if out is None else _write(plan, out)
+    exported = None if out is None else plan.export(out / file_name, format)
+    if exported is not None:
+        written += [exported.path, *exported.companions]
     if json:
-        print_json(plan.to_dict() | {"files": list(map(str, written))})
+        files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}
+        print_json(plan.to_dict() | files)
     else:
         _print(plan, written)
+        if exported is not None:
+            _print_export(exported)
 
 
 def _write(plan: Plan, folder: Path) -> list[Path]:
@@ -88,3 +100,12 @@ def _print(plan: Plan, written: list[Path]) -> None:
         say(f"Accuracy on their labels: {fidelity.metric:.1%} (float: {fidelity.float_metric:.1%})")
     for path in written:
         say(f"Wrote {path}")
+
+
+def _print_export(result: ExportResult) -> None:
+    say(
+        f"{result.path.name} has {result.file_bytes:,} bytes. Run on {result.samples} samples, "
+        f"its agreement with the plan is {result.agreement:.1%}."
+    )
+    for warning in result.warnings:
+        warn(f"Warning: {warning}")

@@ -123,5 +123,5 @@ def _class_labels(labels: object, count: int) -> list[int | None]:
     listed = isinstance(labels, list | tuple) and all(isinstance(x, int) for x in labels)
     values = to_numpy(labels) if listed or is_array(labels) else np.empty(0)
     if values.dtype.kind in "iu" and values.size == count:
-        return list(values.reshape(-1).tolist())
+        return [int(value) for value in values.flat]
     return [None] * count

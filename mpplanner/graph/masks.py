@@ -29,7 +29,7 @@ def _derived_from_indices(graph: Graph) -> set[str]:
             continue
         plain = all(name in derived for name in graph.variable_inputs(node))
         derived.update(n for n in node.outputs if plain or graph.tensors[n].dtype in _INDEX_TYPES)
-    data = set()
+    data: set[str] = set()
     for node in reversed(graph.nodes):
         if ops.macs(graph, node) or data.intersection(node.outputs):
             data.update(derived.intersection(node.inputs))

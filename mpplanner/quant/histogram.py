@@ -28,7 +28,7 @@ class Histogram:
         """Count the values. Infinities are left out."""
         if not values.numel():
             return
-        by_stride = sorted(range(values.ndim), key=lambda axis: -values.stride(axis))
+        by_stride = sorted(range(values.ndim), key=lambda axis: -values.stride()[axis])
         flat = values.detach().float().permute(by_stride).reshape(-1)
         low, high = map(float, torch.aminmax(flat))
         if not math.isfinite(low + high) and not math.isnan(low):

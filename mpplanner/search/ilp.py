@@ -84,8 +84,8 @@ class _Model:
         for name, options in problem.scores.items():
             picks = self.picks[name,] = {(o,): self._variable(1, "Integer") for o in options}
             self.model += self._sum(dict.fromkeys(picks.values(), 1)) == 1
-        for options in problem.forbidden:
-            chosen = [self.picks[name,].get((option,)) for name, option in options.items()]
+        for together in problem.forbidden:
+            chosen = [self.picks[name,].get((option,)) for name, option in together.items()]
             if None not in chosen:
                 self._bound({i: 1 for i in chosen if i is not None}, len(chosen) - 1)
         for row in problem.rows:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import torch
 
-import mpplanner
-
-_OURS = tuple(f"{Path(str(each.__file__)).parent.as_posix()}/" for each in (torch, mpplanner))
+_PACKAGES = (Path(torch.__file__).parent, Path(__file__).parents[2])
+_OURS = tuple(f"{folder.as_posix()}/" for folder in _PACKAGES)
 
 
 def where(error: BaseException) -> str:

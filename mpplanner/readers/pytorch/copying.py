@@ -37,7 +37,7 @@ def private_copy(model: nn.Module) -> nn.Module:
     for module in model.modules():
         for held in (module._parameters, module._buffers, vars(module)):
             for tensor in held.values():
-                if nn.parameter.is_lazy(tensor):
+                if isinstance(tensor, torch.Tensor) and nn.parameter.is_lazy(tensor):
                     raise ModelError("The model has lazy layers with no weights yet. Run it once.")
                 if isinstance(tensor, torch.Tensor) and id(tensor) not in memo:
                     plain = plain_tensor(tensor)

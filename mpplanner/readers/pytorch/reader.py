@@ -95,9 +95,9 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     positional, named = call_form(signature, sample.arguments)
     sample = replace(sample, arguments=positional | named)
     program = without_aliased_writes(capture(module, signature, sample.arguments))
-    held = _held(program)
+    held = held_tensors(program)
     walked = walk(program, held, leaves(sample.arguments))
-    runnable = _assemble(program, walked, sample, type(original).__name__, _parameters(original))
+    runnable = assemble(program, walked, sample, type(original).__name__, _parameters(original))
     return TorchSource(signature, runnable, sample, program, held, module)
 
 
@@ -112,8 +112,8 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
         given = Example.from_json(example, torch.device("cpu")).arguments
     sample = exported.one_sample(recorded, given)
     program = without_aliased_writes(original)
-    copies = {identity(tensor): plain_tensor(tensor) for tensor in _held(program).values()}
-    held = {name: copies[identity(tensor)] for name, tensor in _held(program).items()}
+    copies = {identity(tensor): plain_tensor(tensor) for tensor in held_tensors(program).values()}
+    held = {name: copies[identity(tensor)] for name, tensor in held_tensors(program).items()}
     batch = exported.baked_batch(recorded)
     if batch == 1 or _can_divide_batch(program, held, traced, sample, batch):
         walked = walk(program, held, leaves(sample.arguments), batch)
@@ -125,7 +125,7 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
         note = f"The program only runs {batch} samples at once, so sizes are for that many."
         sample = Example(traced, dict.fromkeys(arrays(traced)), notes=(note,))
         walked = walk(program, held, leaves(traced))
-    runnable = _assemble(program, walked, sample, "ExportedProgram", _parameters(original))
+    runnable = assemble(program, walked, sample, "ExportedProgram", _parameters(original))
     return TorchSource(signature, runnable, sample, program, held, None)
 
 
@@ -182,7 +182,7 @@ def _changed_axes(program: ExportedProgram, walked: Walk) -> tuple[int | None, .
     )
 
 
-def _held(program: ExportedProgram) -> dict[str, torch.Tensor]:
+def held_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
     every = {**program.state_dict, **program.constants}
     return {name: tensor for name, tensor in every.items() if isinstance(tensor, torch.Tensor)}
 
@@ -194,7 +194,7 @@ def _parameters(model: nn.Module | ExportedProgram) -> tuple[Parameter, ...]:
     return tuple(distinct.values())
 
 
-def _assemble(
+def assemble(
     program: ExportedProgram,
     walked: Walk,
     sample: Example,
