@@ -152,7 +152,7 @@ class Editor:
         return _claim(name, self._value_names)
 
     def constant(self, name: str, values: Any) -> ir.Value:
-        tensor = ir.Tensor(np.asarray(values)) if not hasattr(values, "numpy") else values
+        tensor = values if hasattr(values, "numpy") else ir.Tensor(np.asarray(values))
         value = ir.val(self.fresh(name), tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.graph.register_initializer(value)
         return value

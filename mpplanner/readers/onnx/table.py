@@ -156,6 +156,12 @@ def _slice(node: ir.Node, reading: Reading) -> Reading:
     return _copy(node, reading) if fixed else reading
 
 
+def _softmax(node: ir.Node, reading: Reading) -> Reading:
+    is_old = node.graph is not None and node.graph.opset_imports.get("", 13) < 13
+    axis = attribute(node, "axis", 1 if is_old else -1)
+    return Reading(reading.op, reading.inputs, {"axis": axis})
+
+
 def _power(node: ir.Node, reading: Reading) -> Reading:
     exponent = operand(node, 1)
     is_setting = is_known(exponent) and math.prod(shape_of(exponent)) == 1
@@ -188,6 +194,8 @@ ROWS: dict[str, Row] = {
     "Split": Row("split", (0,), _copy),
     "Expand": Row("expand", (0,), _copy),
     "Tile": Row("expand", (0,), _copy),
+    "Softmax": Row("softmax", (0,), _softmax),
+    "LogSoftmax": Row("log_softmax", (0,), _softmax),
     "Pow": Row("pow", None, _power),
     **{name: Row(name.lower(), (0,)) for name in _SAME_NAME.split()},
     **{name: Row(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Where", "Concat")},
@@ -227,8 +235,7 @@ ROWS: dict[str, Row] = {
     **_rows("instance_norm", "InstanceNormalization", None),
     **_rows("rms_norm", "RMSNormalization", None),
     **_rows("norm", "LRN LpNormalization MeanVarianceNormalization"),
-    **_rows("softmax", "Softmax com.microsoft.QLinearSoftmax"),
-    **_rows("log_softmax", "LogSoftmax"),
+    **_rows("softmax", "com.microsoft.QLinearSoftmax"),
     **_rows("compare", "Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf", None),
     **_rows("logical", "And Or Xor Not BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot", None),
     **_rows("cast", "Cast CastLike OneHot"),

@@ -1,0 +1,1 @@
+"""Writing a plan as a file that a runtime or a toolchain takes, and checking that file."""

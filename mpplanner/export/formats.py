@@ -1,0 +1,102 @@
+"""The table of export formats, and the call that writes one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mpplanner.errors import ExportError, suggestion
+from mpplanner.export import encodings, qdq, qonnx
+from mpplanner.export.job import Job, Written
+from mpplanner.files import StrPath, write_atomically
+
+_EXPECTED_AGREEMENT = 0.99
+
+
+@dataclass(frozen=True)
+class Format:
+    """`write` returns checked files or raises ExportError. The first suffix is the usual one."""
+
+    suffixes: tuple[str, ...]
+    write: Callable[[Job, Path], Written]
+
+
+FORMATS: dict[str, Format] = {
+    "onnx": Format((".int.onnx", ".onnx"), qdq.write),
+    "qonnx": Format((".qonnx.onnx", ".qonnx"), qonnx.write),
+    "encodings": Format((".encodings", ".json"), encodings.write),
+}
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """A file that was written, and how it compared with `apply()` when it was run.
+
+    agreement: the share of equal top classes on `samples` samples, or for outputs that are not
+        class scores the mean cosine similarity.
+    error: the worst output's root-mean-square difference, relative to that output's size.
+    Both are the worse of two runs, with the runtime's optimizer off and on.
+    """
+
+    format: str
+    path: Path
+    file_bytes: int
+    agreement: float
+    error: float
+    samples: int
+    warnings: tuple[str, ...] = ()
+    companions: tuple[Path, ...] = ()  # further files that belong with it
+
+    def to_dict(self) -> dict[str, Any]:
+        paths = {"path": str(self.path), "companions": list(map(str, self.companions))}
+        return asdict(self) | paths | {"warnings": list(self.warnings)}
+
+
+def format_named(name: str) -> Format:
+    if name not in FORMATS:
+        raise ExportError(
+            f"There is no export format {name!r}; the formats are {', '.join(FORMATS)}."
+            + suggestion(name, FORMATS)
+        )
+    return FORMATS[name]
+
+
+def export(job: Job, path: StrPath, format: str | None = None) -> ExportResult:
+    """Write the file, but only once it has been run and found to match the plan."""
+    path = Path(path)
+    format = _format_of(path) if format is None else format
+    written = format_named(format).write(job, path)
+    for target, content in reversed(list(written.files.items())):
+        write_atomically(target, content)
+    comparison, warnings = written.comparison, list(written.warnings)
+    if job.samples is None:
+        warnings.append(
+            "This plan has no held-out samples, so the file was checked on inputs made up within "
+            "the input ranges."
+        )
+    elif comparison.agreement < _EXPECTED_AGREEMENT:
+        warnings.append(
+            f"The file's agreement with apply() is {comparison.agreement:.1%} on "
+            f"{comparison.samples} samples: near ties fall differently in the runtime's arithmetic."
+        )
+    return ExportResult(
+        format,
+        path,
+        len(written.files[path]),
+        **asdict(comparison),
+        warnings=tuple(warnings),
+        companions=tuple(other for other in written.files if other != path),
+    )
+
+
+def _format_of(path: Path) -> str:
+    by_suffix = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}
+    found = [suffix for suffix in by_suffix if path.name.lower().endswith(suffix)]
+    if not found:
+        raise ExportError(
+            f"The name {path.name!r} does not say which format to write. End it in one of "
+            f"{', '.join(by_suffix)}, or pass format= ({', '.join(FORMATS)})."
+        )
+    return by_suffix[max(found, key=len)]
