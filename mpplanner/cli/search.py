@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -64,7 +65,8 @@ def search(
     prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
     plan = api.search(prepared, data, target_ru=budget, config=config)
     written = [] if out is None else _write(plan, out)
-    exported = None if out is None else plan.export(out / file_name, format)
+    with warnings.catch_warnings(action="ignore"):  # the result lists them
+        exported = None if out is None else plan.export(out / file_name, format)
     if exported is not None:
         written += [exported.path, *exported.companions]
     if json:
