@@ -48,11 +48,13 @@ def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
         if mode is not BitwidthMode.QCustom
     }
     sizing = size(prepared, single_precision(candidates), resolved_budget(prepared.meter, budget))
-    verdict, reason = _judge(prepared, limits)
+    verdict, reason = _judge(prepared, limits, sizing.unsupported)
     return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason)
 
 
-def _judge(prepared: PreparedGraph, limits: Sequence[Limit]) -> tuple[Verdict, str]:
+def _judge(
+    prepared: PreparedGraph, limits: Sequence[Limit], unsupported: Sequence[str]
+) -> tuple[Verdict, str]:
     widths = single_precision(prepared.candidates)
     fits = keeps(prepared.candidates, limits, widths)
     if not fits:
@@ -62,6 +64,11 @@ def _judge(prepared: PreparedGraph, limits: Sequence[Limit]) -> tuple[Verdict, s
             return "infeasible", str(error)
         except UndecidedError as error:
             return "unknown", str(error)
+    if unsupported:
+        return "unknown", (
+            f"{prepared.tpc.label} cannot run {len(unsupported)} of its ops, so their memory there "
+            f"is not known. The first is {unsupported[0]}."
+        )
     unknown = ops.uncosted(prepared.graph)
     if unknown and any(limit.metric in (RUTarget.BOPS, RUTarget.LATENCY) for limit in limits):
         return (

@@ -9,8 +9,12 @@ from typing import Any
 from mpplanner.graph import ops
 from mpplanner.hardware.choices import Widths
 from mpplanner.prepared import PreparedGraph
+from mpplanner.resources import breakdown, roofline
+from mpplanner.resources.breakdown import Breakdown
+from mpplanner.resources.gaps import find_gaps
+from mpplanner.resources.limits import device_memories
 from mpplanner.resources.usage import Usage
-from mpplanner.resources.utilization import ResourceUtilization, RUTarget
+from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget
 
 JSON_VERSION = 1
 
@@ -31,6 +35,8 @@ class LayerRow:
     cut_bytes: int  # all that is alive while it runs; 0 for a reshape, which does not run
     macs: int
     bops: int
+    latency: float | None  # seconds, by a roofline; None if the target states no speed
+    bound: str | None  # "compute" or "memory"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +45,12 @@ class Sizing:
 
     budget: the user's, with percentages resolved.
     largest_cut, peak_op: the most bytes alive at once, and the op that is then running.
-    arena: the bytes that the activations span once placed; None under nominal accounting.
-    exact: False if the target's storage figures, and so the deployed bytes, are estimates.
+    peak_lower_bound: no order of ops that the runtime may use has a smaller largest cut.
+    arena: the working memory to set aside, bookkeeping included; None under nominal accounting.
+    flash, ram: the deployed weights and activations by part; None under nominal accounting.
+    device: the bytes that each of the target's memories offers the model.
+    exact: False if either memory figure is an estimate. `estimated` names the metrics that are.
+    unsupported: ops that the target cannot run, each with the reason.
     uncosted: ops whose arithmetic is unknown. Their tensors are counted; their MACs are not.
     notes: what had to be assumed about the model.
     """
@@ -54,8 +64,14 @@ class Sizing:
     resource_utilization: ResourceUtilization
     largest_cut: int
     peak_op: str
+    peak_lower_bound: int
     arena: int | None
+    flash: Breakdown | None
+    ram: Breakdown | None
+    device: dict[str, int]
     exact: bool
+    estimated: tuple[str, ...]
+    unsupported: tuple[str, ...]
     layers: tuple[LayerRow, ...]
     uncosted: tuple[str, ...]
     notes: tuple[str, ...]
@@ -79,12 +95,29 @@ def size(prepared: PreparedGraph, widths: Widths, budget: ResourceUtilization) -
         resource_utilization=usage.utilization(),
         largest_cut=usage.largest_cut.size,
         peak_op=usage.largest_cut.node,
-        arena=usage.arena.size if deployed else None,
-        exact=prepared.tpc.storage.exact or not deployed,
+        peak_lower_bound=usage.schedule.lower_bound,
+        arena=int(usage.amount(RUTarget.ACTIVATION)) if deployed else None,
+        flash=breakdown.flash(usage) if deployed else None,
+        ram=breakdown.ram(usage) if deployed else None,
+        device=device_memories(prepared.tpc),
+        exact=breakdown.is_exact(usage, RUTarget.TOTAL),
+        estimated=tuple(
+            METRICS[metric].field
+            for metric in usage.model.metrics
+            if not breakdown.is_exact(usage, metric)
+        ),
+        unsupported=tuple(map(str, find_gaps(prepared.candidates))),
         layers=tuple(_rows(usage)),
         uncosted=tuple(f"{node.name} ({node.source_op})" for node in ops.uncosted(graph)),
-        notes=graph.notes,
+        notes=graph.notes + _file_notes(usage),
     )
+
+
+def _file_notes(usage: Usage) -> tuple[str, ...]:
+    overheads = usage.model.overheads
+    if overheads and overheads.packaged and usage.widths and not overheads.file_widths:
+        return ("This float file is sized as if quantized. As it is, it takes the Float figures.",)
+    return ()
 
 
 def _rows(usage: Usage) -> Iterator[LayerRow]:
@@ -97,6 +130,9 @@ def _rows(usage: Usage) -> Iterator[LayerRow]:
         own = [name for name in fusion.inputs if graph.is_constant(name) and name not in counted]
         counted.update(own)
         kernels = [kernel.name for node in fusion.nodes for kernel in ops.kernels(graph, node)]
+        sites = usage.model.timed_sites.get(fusion.name) if candidates.tpc.speed else None
+        times = [roofline.time_of(site, widths) for site in sites or ()]
+        latency, bound = roofline.summed(times) if times else (None, None)
         yield LayerRow(
             name=fusion.name,
             ops=tuple(node.op for node in fusion.nodes),
@@ -110,6 +146,8 @@ def _rows(usage: Usage) -> Iterator[LayerRow]:
             cut_bytes=cuts.get(fusion.name, 0),
             macs=sum(ops.macs(graph, node) for node in fusion.nodes),
             bops=int(sum(bops.get(node.name, 0) for node in fusion.nodes)),
+            latency=latency,
+            bound=bound,
         )
 
 

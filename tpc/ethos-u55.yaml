@@ -10,7 +10,7 @@ sources:
     ethos-u-vela 5.2.0, vela.ini (Ethos_U55_High_End_Embedded); the cycle formulas simplify
     npu_performance.py
   runtime: An allowance for TensorFlow Lite Micro's bookkeeping of the one op that Vela leaves
-activations: {bits: [16, 8], base: 8, symmetric: false, symmetric_bits: [16], signedness: signed}
+activations: &activations {bits: [16, 8], base: 8, symmetric: false, symmetric_bits: [16], signedness: signed}
 input_bits: [16, 8]
 operator_sets:
   - name: convolution
@@ -27,11 +27,11 @@ operator_sets:
     constants: &constants {bits: [8], symmetric: false, granularity: tensor}
   - name: probabilities
     ops: [softmax, sigmoid]
-    activations: {bits: [16, 8], base: 8, symmetric: false, signedness: signed, fixed_range: [0, 1]}
+    activations: {<<: *activations, fixed_range: [0, 1]}
     forbidden: *one_width
   - name: tanh
     ops: [tanh]
-    activations: {bits: [16, 8], base: 8, signedness: signed, fixed_range: [-1, 1]}
+    activations: {<<: *activations, fixed_range: [-1, 1]}
     forbidden: *one_width
   - name: arithmetic
     ops: [add, sub, mul, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu, hardswish,

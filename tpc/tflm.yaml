@@ -13,7 +13,7 @@ sources:
   container: >-
     An estimate that covers MLPerf Tiny's four files with their tensor names, less the min/max
     statistics that older converters leave in
-activations: {bits: [16, 8], base: 8, symmetric: false, symmetric_bits: [16], signedness: signed}
+activations: &activations {bits: [16, 8], base: 8, symmetric: false, symmetric_bits: [16], signedness: signed}
 input_bits: [16, 8]
 operator_sets:
   - name: convolution
@@ -42,11 +42,11 @@ operator_sets:
     constants: &constants {bits: [8], symmetric: false, granularity: tensor}
   - name: probabilities
     ops: [softmax, sigmoid]
-    activations: {bits: [16, 8], base: 8, symmetric: false, signedness: signed, fixed_range: [0, 1]}
+    activations: {<<: *activations, fixed_range: [0, 1]}
     forbidden: *one_width
   - name: tanh
     ops: [tanh]
-    activations: {bits: [16, 8], base: 8, signedness: signed, fixed_range: [-1, 1]}
+    activations: {<<: *activations, fixed_range: [-1, 1]}
     forbidden: *one_width
   - name: 8-bit only
     ops: [hardswish, elu, log_softmax, norm, cumsum]

@@ -12,12 +12,11 @@ from typing import Any
 from mpplanner import api
 from mpplanner.cli.models import load_model
 from mpplanner.cli.options import DataOptions, ModelOptions
-from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes
+from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes, parse_target
 from mpplanner.cli.terminal import warn
 from mpplanner.data.arrays import load_arrays
 from mpplanner.data.preprocessing import Normalization
 from mpplanner.errors import ArgumentError, DataError
-from mpplanner.hardware.loading import load_tpc
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.source import ShapesNeededError
 
@@ -27,7 +26,7 @@ def prepare(
 ) -> tuple[PreparedGraph, Any]:
     """The graph, and the data in a form that `search` takes."""
     settings: dict[str, Any] = {
-        "tpc": load_tpc(options.target),
+        "tpc": parse_target(options),
         "rules": [parse_rule(text) for text in options.rule or ()],
         "accounting": options.accounting,
         "input_shapes": parse_shapes(options.input_shape),

@@ -24,6 +24,14 @@ class ModelOptions:
     target: Annotated[
         str, Option(metavar="NAME|FILE", help="A built-in target, or a YAML or JSON file.")
     ] = "generic"
+    flash: Annotated[str | None, Option(metavar="SIZE", help="The device's flash: 1MiB.")] = None
+    ram: Annotated[str | None, Option(metavar="SIZE", help="The device's RAM: 256KiB.")] = None
+    reserve_flash: Annotated[
+        str | None, Option(metavar="SIZE", help="Flash that the rest of the firmware takes.")
+    ] = None
+    reserve_ram: Annotated[
+        str | None, Option(metavar="SIZE", help="RAM that the rest of the firmware takes.")
+    ] = None
     checkpoint: Annotated[
         Path | None,
         Option(help="Weights for a factory or timm model: a state dict or safetensors."),
@@ -58,6 +66,9 @@ class BudgetOptions:
     total: Annotated[str | None, Option(metavar="SIZE", help="Budget for both together.")] = None
     bops: Annotated[
         str | None, Option(metavar="COUNT", help="Budget for bit operations: 2GBOPS, or 50%.")
+    ] = None
+    latency: Annotated[
+        str | None, Option(metavar="TIME", help="Budget for the estimated latency: 5ms, or 50%.")
     ] = None
 
 

@@ -7,9 +7,11 @@ from fractions import Fraction
 from typing import Any
 
 from mpplanner import units
-from mpplanner.cli.options import BudgetOptions
+from mpplanner.cli.options import BudgetOptions, ModelOptions
 from mpplanner.errors import ArgumentError
+from mpplanner.hardware.loading import load_tpc, with_memory
 from mpplanner.hardware.rules import Rule
+from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.resources.utilization import ResourceUtilization
 
 _RULE_KEY = re.compile(r"\s+(?=\w+=)")
@@ -21,7 +23,34 @@ def parse_budget(options: BudgetOptions) -> ResourceUtilization:
         units.parse(options.activations, units.BYTES, "--activations"),
         units.parse(options.total, units.BYTES, "--total"),
         units.parse(options.bops, units.BOPS, "--bops"),
+        units.parse(options.latency, units.SECONDS, "--latency"),
     )
+
+
+def parse_target(options: ModelOptions) -> TargetPlatformCapabilities:
+    """The named target, with the memories that the options give it."""
+    given = {
+        "flash": (options.flash, "--flash"),
+        "ram": (options.ram, "--ram"),
+        "reserved_flash": (options.reserve_flash, "--reserve-flash"),
+        "reserved_ram": (options.reserve_ram, "--reserve-ram"),
+    }
+    sizes = {
+        field: units.parse(text, units.BYTES, flag)
+        for field, (text, flag) in given.items()
+        if text is not None
+    }
+    for field, size in sizes.items():
+        if isinstance(size, units.Percentage):
+            raise ArgumentError(f"{given[field][1]} takes a size, such as 256KiB, not a share.")
+    tpc = load_tpc(options.target)
+    tpc = with_memory(tpc, **sizes) if sizes else tpc
+    for pool in ("flash", "ram"):
+        if f"reserved_{pool}" in sizes and not {pool, "shared"} & set(tpc.memory.available()):
+            raise ArgumentError(
+                f"{tpc.label} sets no {pool} size to reserve from. Give --{pool} as well."
+            )
+    return tpc
 
 
 def parse_shapes(texts: list[str] | None) -> dict[Any, tuple[int, ...]] | None:

@@ -8,21 +8,60 @@ from typer import Argument
 
 from mpplanner.cli.options import Json
 from mpplanner.cli.terminal import print_json, print_table, say
+from mpplanner.errors import ArgumentError
 
 
 def targets(
-    name: Annotated[str | None, Argument(help="A target to check and show in full.")] = None,
+    action: Annotated[
+        str, Argument(metavar="[list|show|check|schema]", help="A target alone is shown.")
+    ] = "list",
+    name: Annotated[str | None, Argument(metavar="[NAME|FILE]")] = None,
     json: Json = False,
 ) -> None:
-    """List the built-in targets, or show one."""
-    import yaml
+    """List the built-in targets, show or check one, or print the JSON Schema of target files."""
+    from mpplanner.hardware.schema import file_schema
 
+    if action in ("show", "check") and name is not None:
+        (_show if action == "show" else _check)(name, json)
+    elif action in ("show", "check") or name is not None:
+        raise ArgumentError("Write `targets`, `targets schema`, or `targets show|check NAME|FILE`.")
+    elif action == "list":
+        _list(json)
+    elif action == "schema":
+        print_json(file_schema())
+    else:
+        _show(action, json)
+
+
+def _list(json: bool) -> None:
     from mpplanner.hardware.loading import builtin_names, load_tpc
 
-    if name is not None:
-        data = load_tpc(name).model_dump(mode="json", exclude_none=True)
-        return print_json(data) if json else say(yaml.safe_dump(data, sort_keys=False))
     listed = [{"name": key, "description": load_tpc(key).description} for key in builtin_names()]
     if json:
         return print_json(listed)
     print_table(("Target", "Description"), (list(entry.values()) for entry in listed), 2)
+
+
+def _show(name: str, json: bool) -> None:
+    import yaml
+
+    from mpplanner.hardware.loading import load_tpc
+
+    tpc = load_tpc(name)
+    data = tpc.model_dump(mode="json", exclude_none=True)
+    data["ops"] = {
+        op: c.model_dump(mode="json", exclude_defaults=True) for op, c in tpc.ops.items()
+    }
+    return print_json(data) if json else say(yaml.safe_dump(data, sort_keys=False))
+
+
+def _check(name: str, json: bool) -> None:
+    from mpplanner.hardware.loading import load_tpc
+    from mpplanner.resources.limits import device_memories
+
+    tpc = load_tpc(name)
+    memories = device_memories(tpc)
+    if json:
+        return print_json({"target": tpc.label, "valid": True, "device": memories})
+    offers = ", ".join(f"{size:,} B of {pool}" for pool, size in memories.items())
+    say(f"{tpc.label} is valid. " + (f"It offers {offers}." if offers else "It limits no memory."))

@@ -40,6 +40,12 @@ def builtin_names() -> tuple[str, ...]:
     return tuple(_builtin_files())
 
 
+def with_memory(tpc: TargetPlatformCapabilities, **sizes: Any) -> TargetPlatformCapabilities:
+    """The target with some fields of `memory` replaced. A RAM size replaces its banks too."""
+    memory = tpc.memory.model_dump() | ({"ram_banks": ()} if "ram" in sizes else {}) | sizes
+    return validate(dict(tpc) | {"memory": memory}, tpc.label)
+
+
 def validate(data: Any, origin: str) -> TargetPlatformCapabilities:
     """Check a target's plain data, naming each wrong field."""
     try:

@@ -52,7 +52,11 @@ def _number_as_text(value: Any) -> Any:
 
 
 Bits = Annotated[int, Field(ge=2, le=16, strict=True)]
-BitsList = Annotated[tuple[Bits, ...], BeforeValidator(_as_list), Field(min_length=1)]
+BitsList = Annotated[
+    tuple[Bits, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=list[Bits] | Bits),
+]
 Bytes = Annotated[
     NonNegativeInt, BeforeValidator(_byte_count, json_schema_input_type=NonNegativeInt | str)
 ]
@@ -66,7 +70,11 @@ Formulas = Annotated[
 ]
 OpKey = Annotated[str, AfterValidator(_op_or_operator)]
 OpName = Annotated[str, AfterValidator(_known_op)]
-OpNames = Annotated[tuple[OpName, ...], BeforeValidator(_as_list), Field(min_length=1)]
+OpNames = Annotated[
+    tuple[OpName, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_list, json_schema_input_type=list[str] | str),
+]
 
 
 class Record(BaseModel):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -63,6 +63,13 @@ class ActivationSpec(Quantizer):
         if not low <= 0 < high:
             raise ValueError("fixed_range must start at or below 0 and end above it")
         return self
+
+    def at(self, bits: int) -> ActivationSpec:
+        """The rules that hold at one width."""
+        if bits not in self.symmetric_bits:
+            return self
+        mirrored = self.fixed_range and (-self.fixed_range[1], self.fixed_range[1])
+        return self.model_copy(update={"symmetric": True, "fixed_range": mirrored})
 
 
 class Combination(Record):
@@ -138,7 +145,7 @@ class TargetPlatformCapabilities(Record):
 
     schema_version: Literal[1] = 1
     name: str
-    revision: Annotated[str, BeforeValidator(str)] = "1.0"
+    revision: Annotated[str, BeforeValidator(str, json_schema_input_type=str | float)] = "1.0"
     description: str = ""
     sources: dict[str, str] = Field(default_factory=dict, description="Where figures come from.")
     activations: ActivationSpec = Field(description="For inputs, and ops that say nothing else.")
@@ -183,3 +190,13 @@ class TargetPlatformCapabilities(Record):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.revision}"
+
+
+def file_schema() -> dict[str, Any]:
+    """The JSON Schema of a target file, for editors. One that extends another may omit anything."""
+    schema = TargetPlatformCapabilities.model_json_schema()
+    for part in (schema, *schema["$defs"].values()):
+        part.pop("required", None)
+    extends = {"type": "string", "description": "A built-in target, or a path from this file."}
+    schema["properties"] = {"extends": extends, **schema["properties"]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

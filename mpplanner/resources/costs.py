@@ -62,7 +62,7 @@ class CostModel:
         if metric is RUTarget.BOPS:
             return self._bops_terms
         if metric is RUTarget.LATENCY:
-            return tuple(roofline.term_of(site) for site in self.timed_sites)
+            return tuple(roofline.term_of(s) for sites in self.timed_sites.values() for s in sites)
         weights = self._weight_terms if metric is not RUTarget.ACTIVATION else ()
         return weights + (self._runtime_terms if metric is not RUTarget.WEIGHTS else ())
 
@@ -100,11 +100,9 @@ class CostModel:
         return tuple(self._tensor_term(name, self._storage.activation) for name in apart)
 
     @cached_property
-    def timed_sites(self) -> tuple[Site, ...]:
-        """What latency is summed over. Its traffic is in deployed bytes under either count."""
-        return tuple(
-            site for step in self.steps for site in roofline.sites_of(self._deployed, step)
-        )
+    def timed_sites(self) -> Mapping[str, list[Site]]:
+        """By step, what latency is summed over; traffic is in deployed bytes under either count."""
+        return {step.name: roofline.sites_of(self._deployed, step) for step in self.steps}
 
     def dataflow(self, widths: Widths) -> Dataflow:
         sizes = tuple(int(term.cost(widths)) for term in self.buffers)

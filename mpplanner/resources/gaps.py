@@ -18,6 +18,9 @@ class Gap:
     op: str
     reason: str
 
+    def __str__(self) -> str:
+        return f"{self.node} ({self.op}): {self.reason}"
+
 
 def find_gaps(candidates: Candidates) -> tuple[Gap, ...]:
     """The ops that the target cannot run at their base widths, in the model's order."""

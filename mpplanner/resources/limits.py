@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from mpplanner import units
 from mpplanner.hardware.choices import Widths
+from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.resources.modes import widths_of
-from mpplanner.resources.usage import Meter, has_peak
+from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import (
     METRICS,
     BitwidthMode,
@@ -64,10 +65,13 @@ def budget_limits(meter: Meter, budget: ResourceUtilization) -> list[Limit]:
 
 def device_limits(deployed: Meter) -> list[Limit]:
     """A device holds deployed bytes, however the user's budget is counted."""
-    tpc = deployed.model.candidates.tpc
-    limits = []
-    for pool, size in tpc.memory.available().items():
-        title, metric = _POOLS[pool]
-        taken = tpc.runtime.ram_outside_arena if has_peak(metric) else 0
-        limits.append(Limit(deployed, metric, max(0, size - taken), title))
-    return limits
+    pools = device_memories(deployed.model.candidates.tpc).items()
+    return [Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0]) for pool, size in pools]
+
+
+def device_memories(tpc: TargetPlatformCapabilities) -> dict[str, int]:
+    """The bytes that each limited pool offers a model."""
+    return {
+        pool: max(0, size - (0 if pool == "flash" else tpc.runtime.ram_outside_arena))
+        for pool, size in tpc.memory.available().items()
+    }

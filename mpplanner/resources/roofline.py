@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,6 +60,11 @@ def sites_of(storage: Deployed, step: Fusion) -> list[Site]:
     products = [(node, p) for node in step.nodes for p in ops.products(graph, node)]
     sites = [storage.site(node, product=product) for node, product in products]
     return sites or [storage.site(step.nodes[0])]
+
+
+def summed(times: Sequence[Time]) -> tuple[float, str]:
+    """The seconds of one op's products, and what bounds the slowest."""
+    return sum(time.seconds for time in times), max(times, key=lambda time: time.seconds).bound
 
 
 def term_of(site: Site) -> Term:

@@ -103,9 +103,11 @@ class Usage:
 
     @property
     def _pinned(self) -> dict[int, int]:
-        """The offsets that the model's file sets, which hold only at the file's own widths."""
+        """The offsets that the model's file sets, which hold only at its own widths and batch."""
         overheads = self.model.overheads
         if not overheads or not overheads.packaged or self.widths != overheads.file_widths:
+            return {}
+        if any(tensor.samples > 1 for tensor in overheads.packaged.tensors.values()):
             return {}
         offsets = overheads.packaged.offsets
         return {i: offsets[t.name] for i, t in enumerate(self.model.buffers) if t.name in offsets}

@@ -66,7 +66,10 @@ def _activation_grids(
         choice.name: {
             bits: replace(
                 fit_grid(
-                    histograms[choice.name], choice.spec, bits, answers.isdisjoint(choice.tensors)
+                    histograms[choice.name],
+                    choice.spec.at(bits),
+                    bits,
+                    answers.isdisjoint(choice.tensors),
                 ),
                 half_up=half_up,
             )
