@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mpplanner.errors import ExportError, suggestion
-from mpplanner.export import encodings, qdq, qonnx
+from mpplanner.export import encodings, imx500, qdq, qonnx
 from mpplanner.export.job import Job, Written
 from mpplanner.files import StrPath, write_atomically
 
@@ -27,6 +27,7 @@ FORMATS: dict[str, Format] = {
     "onnx": Format((".int.onnx", ".onnx"), qdq.write),
     "qonnx": Format((".qonnx.onnx", ".qonnx"), qonnx.write),
     "encodings": Format((".encodings", ".json"), encodings.write),
+    "imx500": Format((".imx500.onnx",), imx500.write),
 }
 
 

@@ -129,7 +129,7 @@ def _located(model: ir.Model, program: Program) -> tuple[Editor, dict[str, ir.Va
         editor.remove(mark)
         located[attribute(mark, "name")] = value
     named = dict(zip(graph.inputs, program.graph.inputs, strict=True))
-    for value, name in zip(graph.outputs, _output_names(program), strict=True):
+    for value, name in zip(graph.outputs, output_names(program), strict=True):
         named.setdefault(value, name)
     for name, value in located.items():
         named.setdefault(value, name)
@@ -138,7 +138,7 @@ def _located(model: ir.Model, program: Program) -> tuple[Editor, dict[str, ir.Va
     return editor, located
 
 
-def _output_names(program: Program) -> list[str]:
+def output_names(program: Program) -> list[str]:
     """`output`, or each tensor's place in what the model returns."""
     tensors = [torch.empty(0) for _ in program.graph.outputs]
     places = {id(item): key for key, item in leaves(program.pack(tensors)).items()}
