@@ -84,6 +84,10 @@ class Layer:
     def columns(self) -> int:
         return math.prod(self.shape) // self.shape[self.out_axis]
 
+    @property
+    def taps(self) -> int:
+        return math.prod(self.shape[2:])
+
     def matrix(self, kernel: torch.Tensor) -> torch.Tensor:
         """Anything that broadcasts to the kernel's shape, as (groups, outputs, columns)."""
         kernel = kernel.expand(self.shape)

@@ -7,14 +7,21 @@ import torch
 from mpplanner.hardware.choices import WeightChoice
 from mpplanner.quant.grid import Grid, code_range
 
-_MOST_COLUMNS = 768  # clipping is judged on a sample of a long channel
+_MOST_COLUMNS = 512  # clipping is judged on a sample of a long channel
 _SMALLEST_SCALE = 1e-30
 
 
 def weight_grid(
-    weight: torch.Tensor, choice: WeightChoice, bits: int, importance: torch.Tensor | None = None
+    weight: torch.Tensor,
+    choice: WeightChoice,
+    bits: int,
+    importance: torch.Tensor | None = None,
+    headroom: float = 1.0,
 ) -> Grid:
-    """The grid whose clipping gives the least squared error, weighted by `importance`."""
+    """The grid whose clipping gives the least squared error, weighted by `importance`.
+
+    Where scales are free, they are then widened by `headroom`, up to the full range.
+    """
     spec = choice.spec
     lowest, highest = code_range(bits, True, spec.narrow_range)
     blocks, scale_shape = _blocks(weight, choice)
@@ -37,6 +44,9 @@ def weight_grid(
         blocks, weights, [full * s for s in shrinks], lowest - zero, highest - zero
     )
 
+    if not spec.power_of_two:
+        scale = torch.minimum(scale * headroom, full)
+
     def shaped(values: torch.Tensor) -> torch.Tensor:
         values = values.reshape(scale_shape)
         grouped = choice.group_size is not None and choice.in_axis is not None
@@ -53,7 +63,7 @@ def _shrinks(bits: int, per_tensor: bool) -> list[float]:
     if bits >= 8 and not per_tensor:
         return [1.0]
     least = min(0.6, 0.1 * 2 ** (bits / 2 - 0.5))
-    return [least ** (step / 15) for step in range(16)]
+    return [least ** (step / 11) for step in range(12)]
 
 
 def _blocks(weight: torch.Tensor, choice: WeightChoice) -> tuple[torch.Tensor, tuple[int, ...]]:

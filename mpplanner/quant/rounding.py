@@ -1,24 +1,21 @@
-"""Rounding a kernel so that later columns make up for the error of earlier ones.
-
-This is GPTQ (Frantar et al. 2022) in the form that needs one Cholesky factor and no inverse. With
-H = L L^T the covariance of the input rows and E the weight error, the output error is |E L|^2.
-Taking columns from last to first, each is rounded to cancel its own column of E L.
-"""
+"""Quantizing one constant well at each of its widths: its grid, its codes and its layer's bias."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
 from mpplanner.hardware.choices import WeightChoice
+from mpplanner.quant.compensation import Targets, compensated_steps
+from mpplanner.quant.covariance import Covariance
 from mpplanner.quant.grid import Coded, Grid
 from mpplanner.quant.layers import Layer
 from mpplanner.quant.moments import Moments
 from mpplanner.quant.ranges import weight_grid
 
-_BLOCK = 64
+_LARGEST_GAIN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,97 +35,84 @@ def round_constant(
     weight: torch.Tensor, choice: WeightChoice, widths: Sequence[int], moments: Moments | None
 ) -> dict[int, Rounded]:
     """The constant at each width. Without `moments`, values go to the nearest code."""
-    layer = moments.layer if moments else None
-    covariance = moments.second_moment(centred=bool(layer.bias)) if moments and layer else None
-    importance = None
-    if covariance is not None and layer is not None:
-        variances = covariance.diagonal(dim1=1, dim2=2)[:, None].clamp(min=0)
-        variances = variances + 0.01 * variances.mean() + 1e-30
-        importance = layer.kernel(variances.expand(layer.matrix(weight).shape))
-    grids = {bits: weight_grid(weight, choice, bits, importance) for bits in widths}
-    codes = {}
+    coded: dict[int, Coded] = {}
+    covariance = moments.covariance(weight) if moments else None
     careful = [bits for bits in widths if needs_compensation(choice, bits)]
-    if careful and moments and covariance is not None:
-        swept = _compensated(moments, weight, [grids[bits] for bits in careful], covariance)
-        codes = dict(zip(careful, swept, strict=True))
-    results = {}
-    for bits, grid in grids.items():
-        chosen = codes[bits] if bits in codes else grid.quantize(weight)
-        coded = Coded(chosen.to(torch.int8 if bits <= 8 else torch.int16), grid)
-        shift = None
-        if moments and layer and layer.bias:
-            shift = (layer.matrix(weight - coded.real()) @ moments.mean.mT).flatten()
-        results[bits] = Rounded(coded, shift)
-    return results
+    if moments and covariance and careful:
+        coded |= _compensated(moments.layer, weight, choice, careful, covariance)
+    for bits in widths:
+        if bits not in coded:
+            grid = weight_grid(weight, choice, bits)
+            coded[bits] = Coded(grid.quantize(weight).to(_code_type(bits)), grid)
+    return {
+        bits: Rounded(coded[bits], _bias_shift(moments, weight, coded[bits])) for bits in widths
+    }
+
+
+def _code_type(bits: int) -> torch.dtype:
+    return torch.int8 if bits <= 8 else torch.int16
+
+
+def _bias_shift(moments: Moments | None, weight: torch.Tensor, coded: Coded) -> torch.Tensor | None:
+    if moments is None or moments.layer.bias is None:
+        return None
+    return (moments.layer.matrix(weight - coded.real()) @ moments.mean.mT).flatten()
 
 
 def _compensated(
-    moments: Moments, weight: torch.Tensor, grids: Sequence[Grid], covariance: torch.Tensor
-) -> list[torch.Tensor]:
-    """Codes on each grid. All grids go through one sweep, side by side."""
-    layer = moments.layer
-    order = covariance.diagonal(dim1=1, dim2=2).sum(0).argsort()  # the largest is rounded first
-    feedback = _feedback(covariance.index_select(1, order).index_select(2, order), moments.sampled)
-
-    def columns(parts: list[torch.Tensor]) -> torch.Tensor:
-        return _by_column(layer, parts, order)
-
+    layer: Layer,
+    weight: torch.Tensor,
+    choice: WeightChoice,
+    widths: Sequence[int],
+    covariance: Covariance,
+) -> Mapping[int, Coded]:
+    """All widths go through one sweep, side by side."""
+    matrix = layer.matrix(weight)
+    importance = layer.kernel(covariance.variances().expand(matrix.shape))
+    grids = [
+        weight_grid(weight, choice, bits, importance, _headroom(layer, bits)) for bits in widths
+    ]
     zeros = [grid.spread(grid.zero_point, weight.shape).float() for grid in grids]
-    steps = _sweep(
-        columns([weight] * len(grids)),
-        columns([grid.spread(grid.scale, weight.shape) for grid in grids]),
-        columns([grid.lowest - zero for grid, zero in zip(grids, zeros, strict=True)]),
-        columns([grid.highest - zero for grid, zero in zip(grids, zeros, strict=True)]),
-        feedback,
+    targets = Targets(
+        torch.cat([matrix] * len(grids), 1),
+        _side_by_side(layer, [grid.spread(grid.scale, weight.shape) for grid in grids]),
+        _side_by_side(layer, [grid.lowest - z for grid, z in zip(grids, zeros, strict=True)]),
+        _side_by_side(layer, [grid.highest - z for grid, z in zip(grids, zeros, strict=True)]),
     )
-    parts = steps.index_select(1, order.argsort()).mT.chunk(len(grids), dim=1)
-    return [layer.kernel(part) + zero for part, zero in zip(parts, zeros, strict=True)]
+    steps = compensated_steps(targets, covariance).chunk(len(grids), dim=1)
+    response = covariance.times(matrix)
+    coded = {}
+    for grid, part, zero, scale in zip(
+        grids, steps, zeros, targets.scale.chunk(len(grids), 1), strict=True
+    ):
+        codes = layer.kernel(part).add(zero).to(_code_type(grid.bits))
+        if not choice.spec.power_of_two and grid.scale.ndim:
+            grid = _with_full_gain(layer, grid, response, matrix, part * scale)
+        coded[grid.bits] = Coded(torch.empty_like(weight, dtype=codes.dtype).copy_(codes), grid)
+    return coded
 
 
-def _by_column(layer: Layer, parts: list[torch.Tensor], order: torch.Tensor) -> torch.Tensor:
-    """Kernel-shaped values as (groups, columns in `order`, the outputs of every part)."""
+def _headroom(layer: Layer, bits: int) -> float:
+    """Compensation pushes values outwards, so it wants a wider grid than plain rounding does."""
+    return 1 + 0.5 / 2 ** (bits / 2) * min(1, layer.columns / 256)
+
+
+def _side_by_side(layer: Layer, parts: list[torch.Tensor]) -> torch.Tensor:
+    """Values that broadcast to the kernel, as one matrix; of one column if they are per channel."""
     outputs = layer.shape[layer.out_axis]
     if all(part.ndim == 0 or part.numel() == part.shape[layer.out_axis] for part in parts):
-        flat = [part.flatten().expand(outputs).reshape(layer.groups, 1, -1) for part in parts]
-        return torch.cat(flat, 2).expand(-1, len(order), -1)
-    return torch.cat([layer.matrix(part).mT for part in parts], 2).index_select(1, order)
+        return torch.cat(
+            [x.flatten().expand(outputs).reshape(layer.groups, -1, 1) for x in parts], 1
+        )
+    return torch.cat([layer.matrix(part) for part in parts], 1)
 
 
-def _feedback(covariance: torch.Tensor, rows: int) -> torch.Tensor:
-    """Row j holds how much of each later column's error column j should absorb."""
-    diagonal = covariance.diagonal(dim1=1, dim2=2)
-    level = diagonal.mean(1, keepdim=True)
-    level = torch.where(level > 1e-30, level, 1.0)
-    # Few rows for the dimension give a covariance that new samples will not share.
-    damping = max(0.02, 0.4 * covariance.shape[1] / rows)
-    for _ in range(6):
-        diagonal += damping * level
-        factor, failed = torch.linalg.cholesky_ex(covariance)
-        if not failed.any():
-            return factor.div_(factor.diagonal(dim1=1, dim2=2).clone()[:, None]).mT
-        damping *= 10
-    return torch.zeros_like(covariance)
-
-
-def _sweep(
-    weight: torch.Tensor,
-    scale: torch.Tensor,
-    fewest: torch.Tensor,
-    most: torch.Tensor,
-    feedback: torch.Tensor,
-) -> torch.Tensor:
-    """Steps from zero for every weight. All but `feedback` are (groups, columns, rows)."""
-    steps, error = torch.empty_like(weight), torch.zeros_like(weight)
-    for end in range(weight.shape[1], 0, -_BLOCK):
-        block = slice(max(0, end - _BLOCK), end)
-        wanted = torch.baddbmm(weight[:, block], feedback[:, block, end:], error[:, end:])
-        # Errors that are not known yet are still zero, so each column can take the whole block.
-        within, errors = feedback[:, block, block].contiguous(), error[:, block]
-        parts = (x[:, block].split(1, 1) for x in (weight, scale, fewest, most, steps, error))
-        for goal, shares, exact, size, low, high, step, miss in reversed(
-            list(zip(wanted.split(1, 1), within.split(1, 1), *parts, strict=True))
-        ):
-            goal = torch.baddbmm(goal, shares, errors).div_(size).round_()
-            torch.clamp(goal, low, high, out=step)
-            torch.addcmul(exact, step, size, value=-1, out=miss)
-    return steps
+def _with_full_gain(
+    layer: Layer, grid: Grid, response: torch.Tensor, exact: torch.Tensor, rounded: torch.Tensor
+) -> Grid:
+    """Least squares shrinks a channel's response, by a tenth at 2 bits. Unlike noise, that adds up
+    from layer to layer, so each channel's scale is raised to undo it."""
+    gain = (response * exact).sum(2) / (response * rounded).sum(2)
+    gain = gain.nan_to_num(1, 1, 1).clamp(1 / _LARGEST_GAIN, _LARGEST_GAIN)
+    shape = [-1 if axis == layer.out_axis else 1 for axis in range(len(layer.shape))]
+    return replace(grid, scale=grid.scale * gain.reshape(shape))

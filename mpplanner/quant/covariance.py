@@ -1,0 +1,65 @@
+"""A layer's input covariance, damped so that it holds on samples that it was not taken from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+
+_TINY = 1e-30
+# What a factored covariance gets of the identity, and of the kernel's own Gram matrix.
+_FACTOR_DAMPING, _KERNEL_PRIOR = 0.1, 0.3
+_TAP_ROWS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The Kronecker product of `taps` and `channels`, per group, up to a constant factor.
+
+    A covariance that is kept whole has one tap, and all its columns as channels.
+    """
+
+    taps: torch.Tensor  # (groups, taps, taps)
+    channels: torch.Tensor  # (groups, channels, channels)
+
+    @classmethod
+    def whole(cls, moment: torch.Tensor, rows: int) -> Covariance:
+        """The fewer the rows for the dimension, the less a sample covariance is to be trusted."""
+        damping = max(0.02, 0.4 * moment.shape[1] / rows)
+        return cls(moment.new_ones(len(moment), 1, 1), _damped(moment, damping))
+
+    @classmethod
+    def factored(cls, rows: torch.Tensor, kernel: torch.Tensor, taps: int) -> Covariance:
+        """From (groups, rows, columns) of input. Training aligns a kernel with the directions in
+        which its input varies, so `kernel`, as a matrix, is evidence of those too."""
+        points = rows.reshape(len(rows), -1, rows.shape[2] // taps)
+        weights = kernel.reshape(len(rows), -1, points.shape[2])
+        channels = _damped(points.mT @ points, _FACTOR_DAMPING)
+        some = rows[:, :: max(1, rows.shape[1] // _TAP_ROWS)].reshape(
+            len(rows), -1, points.shape[2]
+        )
+        root = torch.linalg.cholesky(channels)
+        white = torch.linalg.solve_triangular(root.mT, some, upper=True, left=False)
+        by_tap = white.unflatten(1, (-1, taps)).transpose(1, 2).flatten(2)
+        prior = _KERNEL_PRIOR * _damped(weights.mT @ weights, 0)
+        return cls(_damped(by_tap @ by_tap.mT, 0.02), channels.add_(prior))
+
+    def variances(self) -> torch.Tensor:
+        """(groups, 1, columns)."""
+        taps, channels = (x.diagonal(dim1=1, dim2=2) for x in (self.taps, self.channels))
+        return (taps[:, :, None] * channels[:, None]).flatten(1)[:, None]
+
+    def times(self, matrix: torch.Tensor) -> torch.Tensor:
+        """`matrix` @ covariance, for (groups, outputs, columns)."""
+        product = matrix.reshape(len(matrix), -1, self.channels.shape[1]) @ self.channels
+        by_tap = product.unflatten(1, (matrix.shape[1], -1))
+        return (self.taps[:, None] @ by_tap if self.taps.shape[1] > 1 else by_tap).flatten(2)
+
+
+def _damped(moment: torch.Tensor, damping: float) -> torch.Tensor:
+    """Scaled in place to a mean diagonal of 1, with `damping` then added to the diagonal."""
+    diagonal = moment.diagonal(dim1=1, dim2=2)
+    level = diagonal.mean(1)[:, None, None]
+    moment /= torch.where(level > _TINY, level, 1.0)
+    diagonal += damping
+    return moment
