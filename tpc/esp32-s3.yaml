@@ -29,6 +29,7 @@ runtime:
 ops:
   conv:
     requires: groups == 1 or depthwise
+    restriction: one group, or one per channel
     parameters: &wide_bias 4 * out_channels * has_bias if input_bits == 16 else 0
   linear: {parameters: *wide_bias}
 memory:

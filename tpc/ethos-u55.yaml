@@ -68,6 +68,7 @@ speed:
 ops:
   conv: &conv
     requires: input_bits <= 16 and rank <= 4 and kernel_height * dilation <= 64 and window <= 4096
+    restriction: integers, at most two spatial axes, and a kernel up to 64 high
     # Blocks of 8 outputs, by either 8 inputs x 4 taps or 32 inputs x 1 tap.
     stored_weights: >-
       round_up(out_channels, 8) * (round_up(window, 4) if depthwise else
@@ -82,13 +83,17 @@ ops:
   conv_transpose:
     <<: *conv
     requires: input_bits <= 16 and rank <= 4 and stride <= 2
+    restriction: integers, at most two spatial axes, and a stride of 1 or 2
   linear: &linear
     requires: input_bits <= 16 and kernel_bytes > 0
+    restriction: integers and a constant kernel
     stored_weights: round_up(out_channels, 8) * round_up(depth, 32)
     parameters: *scales
     # A single row reads its weights straight from flash.
     prefetch: kernel_bytes + round_up(10 * out_channels, 16) + 64 if positions > 1 else 0
-    cycles: max(16, positions) * round_up(out_channels, 8) * round_up(depth, 32) / macs_per_cycle
+    cycles: >-
+      setup_cycles / 2
+      + max(16, positions) * round_up(out_channels, 8) * round_up(depth, 32) / macs_per_cycle
   matmul: *linear
   max_pool: &pool
     requires: &integer input_bits <= 16

@@ -11,3 +11,9 @@ speed:
   macs_per_cycle: {8: {8: 256, 16: 128}}
   ram_bandwidth: 16 GB
   flash_bandwidth: 3.75 GB
+constants:
+  setup_cycles: 1100  # the Ethos-U55's, and DRAM's read latency
+ops:
+  # From DRAM, even a single row's weights are buffered.
+  linear: &buffered {prefetch: "kernel_bytes + round_up(10 * out_channels, 16) + 64"}
+  matmul: *buffered

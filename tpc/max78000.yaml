@@ -35,14 +35,17 @@ ops:
       groups == 1 and stride == 1 and padding <= 2 and max(in_channels, out_channels) <= 1024
       and (kernel_width <= 9 and (dilation == 1 or kernel_width <= 3) if rank == 3 else
       rank == 4 and dilation == 1 and kernel_width == kernel_height and (window == 1 or window == 9))
+    restriction: a 1x1 or 3x3 kernel (1-D, up to 9), stride 1, no groups and up to 1,024 channels
     # Each processor holds the kernels of its own input channel.
     stored_weights: weights // depth * round_up(depth, 64)
   conv_transpose:
     <<: *layer
     requires: stride == 2 and kernel_width == 3 and window == 9 and groups == 1
+    restriction: a 3x3 kernel, stride 2 and no groups
   linear:
     <<: *layer
     requires: out_channels <= 1024 and depth <= 16384
+    restriction: at most 16,384 inputs and 1,024 outputs
   max_pool: {}
   avg_pool: {}
   mean: {}

@@ -86,6 +86,7 @@ runtime:
 ops:
   conv:
     requires: &not_hybrid (input_bits == 32) == (weight_bits == 32) and rank <= 4
+    restriction: &restriction at most two spatial axes, and a kernel that is float only if the input is
     # Zero points, a bias's own scales and zero points, a bias of zeros, and 64-bit biases.
     parameters: &parameters >-
       20 * scales + out_channels * (4 * (1 - has_bias) + 4 * (input_bits == 16)) * converted
@@ -109,6 +110,7 @@ ops:
         else 0
   conv_transpose:
     requires: *not_hybrid
+    restriction: *restriction
     parameters: *parameters
     bookkeeping: 20 + 80 + 80  # the last for a block of scratch that may be requested empty
     startup: 144 + 120 * operands + 4 * scales * (2 + has_bias)
@@ -123,6 +125,7 @@ ops:
       - weights if input_bits == 8 and stride <= 2 and in_channels > 16 else 0
   linear:
     requires: (input_bits == 32) == (weight_bits == 32)
+    restriction: a kernel that is float only if the input is
     parameters: *parameters
     bookkeeping: 24 + 80
     tables: 2 * round_up(4 * scales, 16) if scales > 1 else 0

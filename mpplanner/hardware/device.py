@@ -18,6 +18,7 @@ class OpCosts(Record):
     requires: Formula | None = Field(
         default=None, description="If this is 0, the target lacks the op."
     )
+    restriction: str = Field(default="", description="`requires` in words, for messages.")
     stored_weights: Formula | None = Field(
         default=None, description="Kernel elements, with padding."
     )

@@ -183,7 +183,7 @@ class TargetPlatformCapabilities(Record):
         yield "runtime.startup", runtime.startup, formula.MODEL_VARIABLES
         yield "runtime.op_startup", runtime.op_startup, formula.OP_VARIABLES
         for op, costs in self.ops.items():
-            for key, value in vars(costs).items():
+            for key, value in (vars(costs) | {"restriction": None}).items():
                 for text in filter(None, value if isinstance(value, tuple) else [value]):
                     yield f"ops.{op}.{key}", text, formula.OP_VARIABLES
 

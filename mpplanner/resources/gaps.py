@@ -48,7 +48,7 @@ def _reasons(site: Site) -> Iterator[str]:
     if requires == "0" or (tpc.runtime.other_ops == "missing" and op_costs(tpc, node) is None):
         yield "the target has no such op"
     if requires and not site.value(requires, widths):
-        yield f"the target requires {' '.join(requires.split())}"
+        yield f"the target requires {site.costs.restriction or ' '.join(requires.split())}"
     entry = operator_set(tpc, site.graph, node)
     offered = {
         "input": entry.input_bits or tpc.input_bits,

@@ -32,3 +32,10 @@ def spatial(graph: Graph, name: str) -> tuple[int, ...]:
     """The lengths of the axes that are neither samples nor channels."""
     skipped = (0, channel_axis(graph, name))
     return tuple(n for axis, n in enumerate(graph.tensors[name].shape) if axis not in skipped)
+
+
+def is_at_edge(graph: Graph, name: str) -> bool:
+    """True for the model's inputs and outputs, and an input put into the framework's layout."""
+    maker = None if isinstance(graph, PackagedGraph) else graph.producers.get(name)
+    source = maker.inputs[0] if maker and maker.op == "transpose" else name
+    return source in graph.inputs or name in graph.outputs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from mpplanner.graph import ops
@@ -33,6 +33,7 @@ class Site:
     node: Node
     kernel_bytes: Callable[[str, Widths], int]
     product: ops.Product | None = None  # one of several; by default the first
+    _values: dict[tuple[object, ...], float] = field(default_factory=dict, repr=False)
 
     @property
     def costs(self) -> OpCosts:
@@ -49,7 +50,10 @@ class Site:
         )
 
     def value(self, text: str, widths: Widths) -> float:
-        return formula.evaluate(text, partial(self.lookup, widths))
+        key = (text, bool(widths), *map(widths.get, self._choices))
+        if key not in self._values:
+            self._values[key] = formula.evaluate(text, partial(self.lookup, widths))
+        return self._values[key]
 
     def deciding(self, variables: Iterable[str]) -> tuple[str, ...]:
         roles = {role for name in variables if name in _BY_WIDTH for role in _BY_WIDTH[name][0]}
@@ -102,6 +106,10 @@ class Site:
         return speed.rate(*operands) if speed else 1
 
     @cached_property
+    def _choices(self) -> tuple[str, ...]:
+        return self.deciding(_BY_WIDTH)
+
+    @cached_property
     def _product(self) -> ops.Product | None:
         return self.product or next(iter(ops.products(self.graph, self.node)), None)
 
@@ -124,6 +132,7 @@ class Site:
         others = (n for n in node.inputs if graph.is_constant(n) and n not in (*kernels, *biases))
         wide, narrow = layout.spatial(graph, data.name), layout.spatial(graph, result.name)
         pads = node.attrs.get("pads", ())
+        padded = _padded_positions(node, wide, extent, is_global=math.prod(narrow) == 1)
         product = self._product or ops.Product(0, "", "")
         sizes = {name: graph.tensors[name].elements for name in node.inputs if name}
         states = (size for name, size in sizes.items() if graph.tensors[name].kind is Kind.STATE)
@@ -144,7 +153,7 @@ class Site:
             "stride": max(node.attrs.get("strides", ()), default=1),
             "dilation": max(node.attrs.get("dilations", ()), default=1),
             "padding": max(pads[: len(pads) // 2], default=0),
-            "padded_elements": data.samples * in_channels * _padded_positions(node, wide, extent),
+            "padded_elements": data.samples * in_channels * padded,
             "groups": node.attrs.get("groups", 1),
             "depthwise": node.attrs.get("depthwise") or ops.is_depthwise(graph, node),
             "has_bias": bool(biases),
@@ -160,9 +169,13 @@ class Site:
         }
 
 
-def _padded_positions(node: Node, lengths: tuple[int, ...], extent: tuple[int, ...]) -> int:
+def _padded_positions(
+    node: Node, lengths: tuple[int, ...], extent: tuple[int, ...], is_global: bool
+) -> int:
     """The input's positions once padded, or 0 if the padding is none or 'same'."""
     pads, rank = tuple(node.attrs.get("pads", ())), len(lengths)
+    if node.op in ("max_pool", "avg_pool") and "pads" not in node.attrs and not is_global:
+        return math.prod(length + 2 for length in lengths)  # its window is not known: err large
     if not any(pads) or node.op == "conv_transpose" or not len(pads) == 2 * rank == 2 * len(extent):
         return 0
     strides, dilations = (node.attrs.get(key, (1,) * rank) for key in ("strides", "dilations"))

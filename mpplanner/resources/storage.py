@@ -97,7 +97,7 @@ class Deployed:
         known = tpc.constants | {
             "elements": tensor.elements,
             "channels": layout.channels(graph, tensor.name),
-            "at_edge": tensor.name in graph.inputs or tensor.name in graph.outputs,
+            "at_edge": layout.is_at_edge(graph, tensor.name),
         }
         return math.ceil(formula.evaluate(tpc.storage.activation_elements, known.__getitem__))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from mpplanner.hardware.choices import Widths
@@ -36,10 +36,15 @@ class Usage:
     model: CostModel
     widths: Widths
     hints: Sequence[Sequence[int]] = ()  # orders that the schedule must not be worse than
+    _amounts: dict[RUTarget, float] = field(default_factory=dict, repr=False)
 
     def amount(self, metric: RUTarget) -> float:
-        summed = sum(term.cost(self.widths) for term in self.model.terms(metric))
-        return summed + (self.working_memory if has_peak(metric) else 0)
+        if metric is RUTarget.TOTAL:
+            return self.amount(RUTarget.WEIGHTS) + self.amount(RUTarget.ACTIVATION)
+        if metric not in self._amounts:
+            summed = sum(term.cost(self.widths) for term in self.model.terms(metric))
+            self._amounts[metric] = summed + (self.working_memory if has_peak(metric) else 0)
+        return self._amounts[metric]
 
     def utilization(self, metrics: Iterable[RUTarget] | None = None) -> ResourceUtilization:
         wanted = self.model.metrics if metrics is None else metrics

@@ -1,20 +1,20 @@
-"""Counting a .tflite file, or a handwritten graph, on a target."""
+"""What mpplanner states for a .tflite file as it is."""
 
-from mpplanner.hardware.candidates import find_candidates
-from mpplanner.hardware.loading import load_tpc
-from mpplanner.readers.source import Request
-from mpplanner.readers.tflite.reader import read
-from mpplanner.resources.costs import CostModel
-from mpplanner.resources.usage import Meter
+import mpplanner as mp
 
-
-def meter_of(graph, target, values=None):
-    return Meter(CostModel.public(find_candidates(graph, load_tpc(target), (), values), "deployed"))
+MLPERF = {
+    "DS-CNN": "kws_ref_model",
+    "VWW": "vww_96_int8",
+    "ResNet-8": "pretrainedResnet_quant",
+    "Autoencoder": "ad01_int8",
+}
 
 
-def as_filed(path, target):
-    """The usage of a file at its own widths, float included."""
-    source = read(path, Request())
-    meter = meter_of(source.graph, target, source.values)
-    choices = meter.model.candidates.choices.values()
-    return meter.measure({c.name: c.base for c in choices if c.reason == "file"})
+def stated(path, target):
+    analysis = mp.analyze(path, tpc=target)
+    is_float = any("float file" in note for note in analysis.notes)
+    return analysis.usage[mp.BitwidthMode.Float] if is_float else analysis.resource_utilization
+
+
+def cycles(usage, target):
+    return round(usage.latency * mp.load_tpc(target).speed.clock_mhz * 1e6)

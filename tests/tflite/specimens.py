@@ -117,9 +117,9 @@ SPECIMENS = {
 }
 
 
-def specimen(name, path, repeats=REPEATS):
+def specimen(name, path):
     build, dtype = SPECIMENS[name]
     net = Net(dtype)
     data = net.input(SHAPE)
-    results = [build(net, data) for _ in range(repeats)]
+    results = [build(net, data) for _ in range(REPEATS)]
     return net.save(path, results[-1])

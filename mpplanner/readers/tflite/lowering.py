@@ -62,7 +62,9 @@ def _tensor(file: ModelFile, entry: Table, name: str, is_computed: bool) -> Tens
         kind = Kind.CONSTANT
     else:
         kind = Kind.STATE  # a variable, or working memory that an operator asks for
-    dtype = schema.TYPES[entry.type].replace("resource", "int32")
+    dtype = schema.TYPES[entry.type]
+    if dtype == "resource":  # a handle, which the runtime keeps outside the arena
+        return Tensor(name, (0,), kind, "int32")
     tensor = Tensor(name, tuple(entry.shape.tolist()), kind, dtype)
     scales = len(entry.quantization.scale) if entry.quantization else 0
     if scales and "int" in dtype:

@@ -1,0 +1,69 @@
+"""Compare what mpplanner states with what the vendors' tools need.
+
+Usage, from the repository's root:
+    python -m benchmarks.memory_devices TARGET FOLDER_OF_MLPERF_FILES [RUNNER]
+
+TARGET is tflm-host or an Ethos-U. With RUNNER, the program that memory_cortex_m.mk builds, it is
+tflm or a board, and qemu-arm runs the models.
+"""
+
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.targets.counting import MLPERF, cycles, stated
+from tests.tflite.generating import for_cpu, for_npu
+from tests.tflite.vendors import VELA_SYSTEMS, Micro, smallest_arena, vela
+
+SEEDS = range(100, 140)  # the rules were checked against seeds from 1000 up while being written
+
+
+def arena_figures(path, target, runs):
+    ours = stated(path, target).activation_memory
+    return {"Arena": (ours, smallest_arena(runs, path, ours))}
+
+
+def vela_figures(path, target):
+    ours, theirs = stated(path, target), vela(path, target)
+    return {
+        "SRAM": (ours.activation_memory, theirs["ram"]),
+        "Flash": (ours.weights_memory, theirs["flash"]),
+        "File": (ours.weights_memory, theirs["file"]),
+        "Cycles": (cycles(ours, target), theirs["cycles"]),
+    }
+
+
+def report(compare, generate, folder):
+    for title, name in MLPERF.items():
+        for figure, (ours, theirs) in compare(Path(folder) / f"{name}.tflite").items():
+            print(f"| {title} | {figure} | {ours:,} | {theirs:,} | {ours / theirs - 1:+.1%} |")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = [compare(generate(seed, Path(scratch) / "model.tflite")) for seed in SEEDS]
+    for figure in rows[0]:
+        pairs = [row[figure] for row in rows]
+        ratios = sorted(ours / theirs for ours, theirs in pairs)
+        excess = sorted(ours - theirs for ours, theirs in pairs)
+        print(
+            f"{figure}, {len(rows)} generated models: {sum(n < 0 for n in excess)} understated; "
+            f"ratio {ratios[0]:.2f} to {ratios[-1]:.2f}, median {statistics.median(ratios):.2f}; "
+            f"difference {excess[0]:+,} to {excess[-1]:+,}"
+        )
+
+
+def main(target, folder, runner=None):
+    def emulated(path, arena):
+        command = ["qemu-arm", runner, str(path), str(arena)]
+        return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+    if target in VELA_SYSTEMS:
+        return report(lambda path: vela_figures(path, target), for_npu, folder)
+    with contextlib.nullcontext() if runner else Micro() as micro:
+        runs = emulated if runner else micro.runs
+        report(lambda path: arena_figures(path, target, runs), for_cpu, folder)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
