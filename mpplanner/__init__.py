@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         prepare,
         requires_mixed_precision,
         search,
+        sweep,
     )
     from mpplanner.errors import (
         ArgumentError,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         TargetError,
     )
     from mpplanner.export.formats import ExportResult
+    from mpplanner.frontier import Frontier
     from mpplanner.hardware.loading import load_tpc
     from mpplanner.hardware.rules import Rule
     from mpplanner.hardware.schema import TargetPlatformCapabilities
@@ -54,6 +56,7 @@ __all__ = [
     "ExportError",
     "ExportResult",
     "Fidelity",
+    "Frontier",
     "InfeasibleBudgetError",
     "MPPlannerError",
     "ModelError",
@@ -74,6 +77,7 @@ __all__ = [
     "prepare",
     "requires_mixed_precision",
     "search",
+    "sweep",
 ]
 
 # Where the public names live, lightest module first.
@@ -88,6 +92,7 @@ _HOMES = (
     "api",
     "analysis",
     "plan",
+    "frontier",
     "export.formats",
 )
 

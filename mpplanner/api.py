@@ -6,12 +6,12 @@ Nothing here imports torch until a call needs to run a model.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from mpplanner import analysis
-from mpplanner.arguments import InputShapes, Setup, as_budget
+from mpplanner.arguments import InputShapes, Setup, as_budget, as_config, as_metric, as_points
 from mpplanner.data.feed import Feed
-from mpplanner.errors import ArgumentError
 from mpplanner.files import StrPath
 from mpplanner.hardware.candidates import find_candidates
 from mpplanner.hardware.loading import TargetLike
@@ -24,6 +24,8 @@ from mpplanner.resources.limits import budget_limits, resolved_budget
 from mpplanner.resources.modes import single_precision, widths_of
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import (
+    METRICS,
+    Amount,
     BitwidthMode,
     ResourceUtilization,
     RUTarget,
@@ -34,6 +36,7 @@ from mpplanner.search.feasibility import find_reach
 from mpplanner.search.problem import Clock
 
 if TYPE_CHECKING:
+    from mpplanner.frontier import Frontier
     from mpplanner.plan import Plan
     from mpplanner.search.pipeline import Evaluate
 
@@ -133,9 +136,7 @@ def search(
     `evaluate(module) -> float`, higher is better, chooses among the finalists if it is given.
     Raises InfeasibleBudgetError, before any calibration, if no widths fit.
     """
-    budget, config = as_budget(target_ru), config or SearchConfig()
-    if not isinstance(config, SearchConfig) or not (evaluate is None or callable(evaluate)):
-        raise ArgumentError("config must be a SearchConfig, and evaluate a function of a module.")
+    budget, config = as_budget(target_ru), as_config(config, evaluate)
     feed = Feed(data_gen, sample_limit(config))
     prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
     limits, clock = prepared.limits(budget, config.device_limits), Clock(config.time_limit)
@@ -143,14 +144,65 @@ def search(
 
     from mpplanner.plan import make_plan
     from mpplanner.search.job import start_job
-    from mpplanner.search.pipeline import run_search
+    from mpplanner.search.pipeline import Study
     from mpplanner.search.solving import Solver
 
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
-        outcome = run_search(job, Solver(reach, limits, clock), evaluate)
+        outcome = Study(job, reach.formulation.domain, evaluate).best(Solver(reach, limits, clock))
     return make_plan(
         prepared, outcome, resolved_budget(prepared.meter, budget), job.samples.held_out
     )
+
+
+def sweep(
+    model: Any,
+    data_gen: Any,
+    tpc: TargetLike = None,
+    target_ru: ResourceUtilization | None = None,
+    *,
+    metric: RUTarget | str = RUTarget.WEIGHTS,
+    points: int | Iterable[Amount] = 10,
+    max_drop: float | str | None = None,
+    config: SearchConfig | None = None,
+    evaluate: Evaluate | None = None,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> Frontier:
+    """Plans for many budgets on `metric`, from one calibration and one scoring.
+
+    `points` is how many budgets, or the budgets themselves. `target_ru` binds every plan.
+    `max_drop` also finds the smallest plan whose accuracy, or `evaluate`, is within that of the
+    float model's: "1%" is a share of the float figure, and a number is in the figure's own units.
+    """
+    from mpplanner.frontier import make_frontier
+    from mpplanner.plan import make_plan
+    from mpplanner.search.job import start_job
+    from mpplanner.search.pipeline import Study
+    from mpplanner.search.sweeping import Drop, Sweep, check_labelled
+
+    budget, config, metric = as_budget(target_ru), as_config(config, evaluate), as_metric(metric)
+    drop = None if max_drop is None else Drop.parse(max_drop)
+    feed = Feed(data_gen, sample_limit(config))
+    prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
+    prepared.meter.model.check_countable([metric])
+    others = prepared.limits(budget, config.device_limits)
+    swept = Sweep(prepared.meter, metric, others, config.time_limit)
+    wanted = as_points(points, metric, prepared)
+    swept.add(swept.spaced(wanted) if isinstance(wanted, int) else wanted)
+    with start_job(prepared.source, prepared.candidates, feed, config) as job:
+        if drop is not None and evaluate is None:
+            check_labelled(job)
+        study = Study(job, swept.domain, evaluate)
+        found = swept.measure(study, list(swept.solvers))
+        chosen = None if drop is None else swept.smallest_within(study, found, drop)
+    budget, field = resolved_budget(prepared.meter, budget), METRICS[metric].field
+    plans = [
+        make_plan(prepared, outcome, replace(budget, **{field: amount}), job.samples.held_out)
+        for amount, outcome in found
+    ]
+    return make_frontier(metric, plans, chosen)
 
 
 def load_plan(path: StrPath, model: Any) -> Plan:

@@ -15,7 +15,9 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
 from mpplanner.resources.costs import Accounting
-from mpplanner.resources.utilization import ResourceUtilization
+from mpplanner.resources.limits import resolved_budget
+from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget, amounts
+from mpplanner.search.config import SearchConfig
 
 Shape = Sequence[int]
 InputShapes = Mapping[str, Shape] | Sequence[Shape] | Shape | None
@@ -81,6 +83,33 @@ def as_budget(target_ru: object) -> ResourceUtilization:
             "write ResourceUtilization(weights_memory='50%')."
         )
     return target_ru or ResourceUtilization()
+
+
+def as_config(config: object, evaluate: object) -> SearchConfig:
+    if evaluate is not None and not callable(evaluate):
+        raise ArgumentError("evaluate must be a function that takes a module and returns a number.")
+    if config is not None and not isinstance(config, SearchConfig):
+        raise ArgumentError(f"config must be a SearchConfig, not a {type(config).__name__}.")
+    return config or SearchConfig()
+
+
+def as_metric(metric: object) -> RUTarget:
+    for key, each in METRICS.items():
+        if metric in (key, key.value, f"{key.value}s", each.field):
+            return key
+    names = ", ".join(repr(key.value) for key in METRICS)
+    raise ArgumentError(f"metric is a RUTarget or one of {names}; not {metric!r}.")
+
+
+def as_points(points: Any, metric: RUTarget, prepared: PreparedGraph) -> int | list[float]:
+    """A number of budgets, or the budgets as amounts."""
+    if _is_length(points):
+        return int(points)
+    listed = list(points) if isinstance(points, Iterable) and not isinstance(points, str) else []
+    budgets = [ResourceUtilization(**{METRICS[metric].field: point}) for point in listed]
+    if not budgets or not all(budget.get_restricted_metrics() for budget in budgets):
+        raise ArgumentError("points is a count, or a list of budgets such as ['40%', '512 KiB'].")
+    return [amounts(resolved_budget(prepared.meter, budget))[metric] for budget in budgets]
 
 
 def _is_length(value: object) -> bool:

@@ -54,6 +54,7 @@ class Plan(Sizing):
     _prepared: PreparedGraph
     _outcome: Outcome
     _held_out: SampleStore | None  # None for a plan that was loaded from a file
+    _frontier: tuple[tuple[ResourceUtilization, Fidelity], ...] = ()  # if it is from a sweep
 
     @property
     def status(self) -> Literal["optimal", "feasible"]:

@@ -21,6 +21,8 @@ def choose_finalists(
     solver: Solver, sensitivities: Sensitivities, count: int, seed: int
 ) -> list[Chosen]:
     """The optimum, the optima for reweighted scoring samples, and the best uniform widths."""
+    if not solver.formulation.variables:
+        return [Chosen(solver.witness, True)]
     scores = sensitivities.scores()
     first = solver.best(scores)
     finalists = {_key(first.widths): first}

@@ -1,9 +1,10 @@
-"""Calibrate, round, score, solve, check and measure."""
+"""Calibrate, round and score once; then solve, check and measure for any number of budgets."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -17,13 +18,16 @@ from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import calibrate
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.finalists import choose_finalists
-from mpplanner.search.formulation import Scores
+from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
 from mpplanner.search.measuring import measure
 from mpplanner.search.scores import measure_sensitivities
 from mpplanner.search.solving import Chosen, Solver
 
 Evaluate = Callable[[torch.nn.Module], float]
+
+_FLOAT = Quantization({}, {}, {}, frozenset())
+_BYTES_MEASURED_TOGETHER = 2**29  # models that share one pass of the float model
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,40 +39,66 @@ class Outcome:
     scores: Scores  # of the choices that were open; they rank widths, and do not predict loss
 
 
-def run_search(job: Job, solver: Solver, evaluate: Evaluate | None) -> Outcome:
-    variables = solver.formulation.variables
-    with torch.inference_mode(False), torch.no_grad():
-        options = calibrate(job, solver.formulation.domain)
-        scores: Scores = {}
-        finalists = [Chosen(solver.witness, True)]
-        if variables:
-            sensitivities = measure_sensitivities(job, options, variables)
-            scores = sensitivities.scores()
-            finalists = choose_finalists(solver, sensitivities, job.effort.finalists, job.seed)
-        quantizations = [assemble(job, options, chosen.widths) for chosen in finalists]
-        models = [QuantizedModel(job.program, job.signature, each) for each in quantizations]
-        fidelities = measure(job, models)
-    if evaluate is not None:
-        fidelities = [
-            replace(fidelity, metric=_users_metric(evaluate, model), float_metric=None)
-            for fidelity, model in zip(fidelities, models, strict=True)
-        ]
-    outcomes = [
-        Outcome(chosen.widths, "optimal" if chosen.optimal else "feasible", values, found, scores)
-        for chosen, values, found in zip(finalists, quantizations, fidelities, strict=True)
-    ]
-    return min(outcomes, key=lambda outcome: _rank(outcome.fidelity, evaluate is not None))
+class Study:
+    """All that does not depend on the budget: each open width, quantized and scored."""
+
+    def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None) -> None:
+        self.job, self.evaluate = job, evaluate
+        variables = {name: options for name, options in domain.items() if len(options) > 1}
+        with _own_mode():
+            self.options = calibrate(job, domain)
+            self.sensitivities = measure_sensitivities(job, self.options, variables)
+
+    def best(self, solver: Solver) -> Outcome:
+        """The finalist that does best on the held-out samples, or by the user's metric."""
+        count, seed = self.job.effort.finalists, self.job.seed
+        outcomes = self.outcomes(choose_finalists(solver, self.sensitivities, count, seed))
+        return min(outcomes, key=lambda outcome: self._rank(outcome.fidelity))
+
+    def outcomes(self, plans: Sequence[Chosen]) -> list[Outcome]:
+        size = sum(value.nbytes for value in self.job.program.constants.values())
+        step = max(1, _BYTES_MEASURED_TOGETHER // max(1, size))
+        groups = (plans[start : start + step] for start in range(0, len(plans), step))
+        return [outcome for group in groups for outcome in self._measured(group)]
+
+    def float_metric(self) -> float | None:
+        """What `evaluate` gives the float model."""
+        return self._users_metric(self._model(_FLOAT)) if self.evaluate else None
+
+    def _measured(self, plans: Sequence[Chosen]) -> Iterator[Outcome]:
+        with _own_mode():
+            quantizations = [assemble(self.job, self.options, plan.widths) for plan in plans]
+            models = [self._model(each) for each in quantizations]
+            fidelities = measure(self.job, models)
+        scores = self.sensitivities.scores()
+        for plan, values, model, fidelity in zip(
+            plans, quantizations, models, fidelities, strict=True
+        ):
+            if self.evaluate is not None:
+                fidelity = replace(fidelity, metric=self._users_metric(model), float_metric=None)
+            yield Outcome(
+                plan.widths, "optimal" if plan.optimal else "feasible", values, fidelity, scores
+            )
+
+    def _model(self, quantization: Quantization) -> QuantizedModel:
+        return QuantizedModel(self.job.program, self.job.signature, quantization)
+
+    def _users_metric(self, model: torch.nn.Module) -> float:
+        assert self.evaluate is not None
+        result = self.evaluate(model)
+        try:
+            return float(result)
+        except (TypeError, ValueError):
+            raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None
+
+    def _rank(self, fidelity: Fidelity) -> tuple[float, float]:
+        """Accuracy on a few labels is too coarse to choose by; the user's own metric is not."""
+        metric = fidelity.metric if self.evaluate and fidelity.metric is not None else 0.0
+        return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
 
 
-def _users_metric(evaluate: Evaluate, model: torch.nn.Module) -> float:
-    result = evaluate(model)
-    try:
-        return float(result)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None
-
-
-def _rank(fidelity: Fidelity, by_metric: bool) -> tuple[float, float]:
-    """Accuracy on a few labels is too coarse to choose by; the user's own metric decides."""
-    metric = fidelity.metric if by_metric and fidelity.metric is not None else 0.0
-    return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
+@contextlib.contextmanager
+def _own_mode() -> Iterator[None]:
+    """No gradients unless a stage asks, whatever mode the caller is in."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield

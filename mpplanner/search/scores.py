@@ -49,6 +49,8 @@ class Sensitivities:
 
 def measure_sensitivities(job: Job, options: Options, variables: Domain) -> Sensitivities:
     store = job.samples.scoring
+    if not variables:
+        return Sensitivities({}, len(store))
     scorer = _Scorer(job, options, variables)
     advance = job.progress("Scoring", len(store))
     parts: dict[str, dict[int, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
@@ -83,17 +85,22 @@ class _Scorer:
         zeros = torch.zeros(self.job.effort.probes, len(next(iter(inputs.values()))))
         costs: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
         for name, steps in self.steps.items():
-            for bits in self.variables[name]:
+            for bits in _measured(self.variables[name]):
                 rounded = self.options.weights[name][bits]
                 changes = (self._changes(name, rounded, step, stacks) for step in steps)
                 dots = sum((_dots(gradients, change) for change in changes), zeros)
                 costs[name][bits] = _halved_square(dots)
         for choice in self.activations:
-            for bits in self.variables[choice.name]:
+            for bits in _measured(self.variables[choice.name]):
                 grid = self.options.activations[choice.name][bits]
                 errors = {x: grid.snap(stacks[x]).sub_(stacks[x]) for x in choice.rounded}
                 cost = _halved_square(zeros + _dots(gradients, errors))
                 costs[choice.name][bits] = cost + self._trailing_cost(choice, bits)
+        for name, by_width in costs.items():
+            widest, nearest = max(self.variables[name]), max(by_width)
+            by_width.setdefault(
+                widest, np.nan_to_num(by_width[nearest], posinf=0) / 4.0 ** (widest - nearest)
+            )
         return costs
 
     def _backward(self, inputs: Values) -> tuple[Values, Gradients]:
@@ -142,6 +149,12 @@ class _Scorer:
             return 0.0
         grid = self.options.activations[choice.name][bits]
         return relative_error(self.options.histograms[choice.name], grid)
+
+
+def _measured(widths: Sequence[int]) -> Sequence[int]:
+    """Each bit quarters the cost. Four bits above the next, the widest is not worth measuring."""
+    widest, *others = sorted(widths, reverse=True)
+    return others if widest - others[0] >= 4 else widths
 
 
 def _after_heads(graph: Graph, heads: set[str]) -> set[str]:

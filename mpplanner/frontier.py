@@ -1,0 +1,59 @@
+"""The result of a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from mpplanner.plan import Plan
+from mpplanner.resources.utilization import RUTarget
+from mpplanner.sizing import JSON_VERSION
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier(Sequence[Plan]):
+    """Plans in rising order of `metric`, each measured on the same held-out samples.
+
+    chosen: the smallest plan within `max_drop`; None if that was not asked, or no plan is.
+    """
+
+    metric: RUTarget
+    plans: tuple[Plan, ...]
+    chosen: Plan | None = None
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.plans[index]
+
+    def __iter__(self) -> Iterator[Plan]:
+        return iter(self.plans)
+
+    def __len__(self) -> int:
+        return len(self.plans)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `--json` prints them. `chosen` is an index into `points`."""
+        return {
+            "version": JSON_VERSION,
+            "model": self.plans[0].model,
+            "target": self.plans[0].target,
+            "accounting": self.plans[0].accounting,
+            "metric": self.metric.value,
+            "chosen": None if self.chosen is None else self.plans.index(self.chosen),
+            "points": [
+                {
+                    "budget": plan.budget.to_dict(),
+                    "resource_utilization": plan.resource_utilization.to_dict(),
+                    "status": plan.status,
+                    "fidelity": asdict(plan.fidelity),
+                }
+                for plan in self.plans
+            ],
+        }
+
+
+def make_frontier(metric: RUTarget, plans: Sequence[Plan], chosen: int | None) -> Frontier:
+    """Each plan learns of the others, so that its report can show where it stands."""
+    curve = tuple((plan.resource_utilization, plan.fidelity) for plan in plans)
+    linked = tuple(replace(plan, _frontier=curve) for plan in plans)
+    return Frontier(metric, linked, None if chosen is None else linked[chosen])

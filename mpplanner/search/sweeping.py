@@ -1,0 +1,140 @@
+"""Plans along one budget, from one calibration and one scoring."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpplanner import units
+from mpplanner.errors import ArgumentError, DataError, InfeasibleBudgetError
+from mpplanner.resources.limits import Limit
+from mpplanner.resources.usage import Meter
+from mpplanner.resources.utilization import METRICS, RUTarget, amounts
+from mpplanner.search.feasibility import find_reach, minimum
+from mpplanner.search.formulation import Domain
+from mpplanner.search.job import Job
+from mpplanner.search.pipeline import Outcome, Study
+from mpplanner.search.problem import Clock
+from mpplanner.search.solving import Solver
+
+_REFINEMENTS = 3
+Point = tuple[float, Outcome]  # a budget on the swept metric, and its plan
+
+
+@dataclass(frozen=True)
+class Drop:
+    """How far the metric may fall below the float model's: by an amount, or by a share of it."""
+
+    amount: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, value: float | str) -> Drop:
+        text = str(value).strip()
+        try:
+            amount = float(text.removesuffix("%"))
+        except ValueError:
+            amount = math.nan
+        if not amount >= 0:
+            raise ArgumentError(f"max_drop {value!r} is not understood. Write '1%' or 0.01.")
+        return cls(amount / 100, True) if text.endswith("%") else cls(amount, False)
+
+    def floor(self, float_metric: float) -> float:
+        return float_metric - self.amount * (abs(float_metric) if self.relative else 1)
+
+
+class Sweep:
+    """A solver for each budget that can be met. This needs shapes only."""
+
+    def __init__(
+        self, meter: Meter, metric: RUTarget, others: Sequence[Limit], time_limit: float | None
+    ) -> None:
+        self.meter, self.metric, self.others, self.time_limit = meter, metric, others, time_limit
+        self.solvers: dict[float, Solver] = {}
+
+    def spaced(self, count: int) -> list[float]:
+        """Budgets in even ratios, from the least that can be reached to what base widths use."""
+        least = amounts(minimum(self.meter))[self.metric]
+        most = max(least, self.meter.base.amount(self.metric))
+        between = np.geomspace(least or 1, most or 1, count)[1:-1]
+        return sorted({least, most, *map(self._rounded, between)} if count > 1 else {most})
+
+    def add(self, budgets: Sequence[float]) -> None:
+        """Budgets that cannot be met are left out, unless none can."""
+        ceiling = min(
+            (x.amount for x in self.others if (x.meter, x.metric) == (self.meter, self.metric)),
+            default=math.inf,
+        )
+        budgets = sorted({min(budget, ceiling) for budget in budgets})
+        for budget in budgets:
+            limits = [*self.others, Limit(self.meter, self.metric, budget)]
+            clock = Clock(self.time_limit)
+            try:
+                self.solvers[budget] = Solver(find_reach(self.meter, limits, clock), limits, clock)
+            except InfeasibleBudgetError:
+                if budget == max(budgets) and not self.solvers:
+                    raise
+
+    @property
+    def domain(self) -> Domain:
+        domains = [solver.formulation.domain for solver in self.solvers.values()]
+        merged = {name: {bits for each in domains for bits in each[name]} for name in domains[0]}
+        return {name: tuple(sorted(bits, reverse=True)) for name, bits in merged.items()}
+
+    def measure(self, study: Study, budgets: Sequence[float]) -> list[Point]:
+        """One point for each distinct plan, under the smallest budget that gives it."""
+        scores, distinct = study.sensitivities.scores(), {}
+        for budget in sorted(budgets, reverse=True):
+            chosen = self.solvers[budget].best(scores)
+            distinct[frozenset(chosen.widths.items())] = (budget, chosen)
+        kept, plans = zip(*distinct.values(), strict=True)
+        return sorted(zip(kept, study.outcomes(plans), strict=True), key=self._used)
+
+    def smallest_within(self, study: Study, points: list[Point], drop: Drop) -> int | None:
+        """The index of the smallest point that keeps the metric. Bisection adds to `points`."""
+        by_user = study.float_metric()
+        reference = points[0][1].fidelity.float_metric if by_user is None else by_user
+        if reference is None:
+            raise DataError(
+                "max_drop needs a metric, and this model gives no single class per sample. "
+                "Pass evaluate=."
+            )
+
+        def first_within() -> int | None:
+            metrics = (outcome.fidelity.metric for _, outcome in points)
+            floor = drop.floor(reference)
+            return next((i for i, m in enumerate(metrics) if m is not None and m >= floor), None)
+
+        for _ in range(_REFINEMENTS):
+            if index := first_within():
+                between = self._rounded((points[index - 1][0] + self._used(points[index])) / 2)
+                domain = self.domain
+                self.add([between])
+                if between in self.solvers and self.domain == domain:
+                    self._insert(points, self.measure(study, [between])[0])
+        points[:] = [
+            (b, replace(o, fidelity=replace(o.fidelity, float_metric=reference))) for b, o in points
+        ]
+        return first_within()
+
+    def _insert(self, points: list[Point], new: Point) -> None:
+        same = next((i for i, (_, old) in enumerate(points) if old.widths == new[1].widths), None)
+        points[slice(0, 0) if same is None else slice(same, same + 1)] = [new]
+        points.sort(key=self._used)
+
+    def _used(self, point: Point) -> float:
+        return self.meter.measure(point[1].widths).amount(self.metric)
+
+    def _rounded(self, amount: float) -> float:
+        return float(amount) if METRICS[self.metric].unit is units.SECONDS else int(amount)
+
+
+def check_labelled(job: Job) -> None:
+    if None in job.samples.held_out.labels:
+        raise DataError(
+            "max_drop needs a metric. Give class labels with the data (y in an .npz, class "
+            "subfolders, or the last item of each batch), or pass evaluate=."
+        )
