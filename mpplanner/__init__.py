@@ -9,6 +9,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from mpplanner.version import VERSION
+
 if TYPE_CHECKING:
     from mpplanner.analysis import Analysis
     from mpplanner.api import (
@@ -46,7 +48,7 @@ if TYPE_CHECKING:
     from mpplanner.search.config import SearchConfig
     from mpplanner.search.fidelity import Fidelity
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
     "Analysis",

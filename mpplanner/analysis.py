@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from mpplanner.errors import InfeasibleBudgetError
+from mpplanner.files import StrPath
 from mpplanner.graph import ops
 from mpplanner.prepared import PreparedGraph
+from mpplanner.report.subject import Subject
 from mpplanner.resources.limits import Limit, resolved_budget
 from mpplanner.resources.modes import single_precision, widths_of
 from mpplanner.resources.utilization import BitwidthMode, ResourceUtilization, RUTarget
@@ -31,6 +34,18 @@ class Analysis(Sizing):
     usage: Mapping[BitwidthMode, ResourceUtilization]
     verdict: Verdict
     reason: str
+    _prepared: PreparedGraph
+
+    def report(self, path: StrPath) -> Path:
+        """Write the report, with advice, as .html, .md, .json or .csv."""
+        from mpplanner.report.writing import write_report
+
+        return write_report(self._subject, path)
+
+    @property
+    def _subject(self) -> Subject:
+        widths = single_precision(self._prepared.candidates)
+        return Subject(self, self._prepared, widths, verdict=(self.verdict, self.reason))
 
     def to_dict(self) -> dict[str, Any]:
         usage = {mode.name: used.to_dict() for mode, used in self.usage.items()}
@@ -49,7 +64,7 @@ def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
     }
     sizing = size(prepared, single_precision(candidates), resolved_budget(prepared.meter, budget))
     verdict, reason = _judge(prepared, limits, sizing.unsupported)
-    return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason)
+    return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason, _prepared=prepared)
 
 
 def _judge(

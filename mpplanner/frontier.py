@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from mpplanner.files import StrPath
 from mpplanner.plan import Plan
+from mpplanner.report.subject import Subject
+from mpplanner.report.writing import write_report
 from mpplanner.resources.utilization import RUTarget
 from mpplanner.sizing import JSON_VERSION
 
@@ -30,6 +34,14 @@ class Frontier(Sequence[Plan]):
 
     def __len__(self) -> int:
         return len(self.plans)
+
+    def report(self, path: StrPath) -> Path:
+        """Write the report of the chosen plan, or else of the largest, with the frontier in it."""
+        return write_report(self._subject, path)
+
+    @property
+    def _subject(self) -> Subject:
+        return replace((self.chosen or self.plans[-1])._subject, swept=self.metric)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them. `chosen` is an index into `points`."""

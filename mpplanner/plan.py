@@ -15,6 +15,7 @@ from mpplanner.files import StrPath
 from mpplanner.hardware.choices import Choice
 from mpplanner.prepared import PreparedGraph
 from mpplanner.quant.modules import QuantizedModel
+from mpplanner.report.subject import Subject
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.pipeline import Outcome
@@ -95,6 +96,12 @@ class Plan(Sizing):
             samples = {name: torch.from_numpy(stack) for name, stack in stacks.items()}
         return export(Job(self._prepared.source, self._outcome.quantization, samples), path, format)
 
+    def report(self, path: StrPath) -> Path:
+        """Write the report, with advice, as .html, .md, .json or .csv."""
+        from mpplanner.report.writing import write_report
+
+        return write_report(self._subject, path)
+
     def save(self, path: StrPath) -> Path:
         """Write the plan, for `load_plan`. The file holds no code and no float weights."""
         return planfile.save(path, self._prepared, self._outcome, self.budget)
@@ -111,6 +118,18 @@ class Plan(Sizing):
         return (
             f"<Plan for {self.model} on {self.target}: {self.status}, {self.resource_utilization}, "
             f"{self.fidelity}>"
+        )
+
+    @property
+    def _subject(self) -> Subject:
+        return Subject(
+            self,
+            self._prepared,
+            self._outcome.widths,
+            status=self.status,
+            fidelity=self.fidelity,
+            scores=self._outcome.scores,
+            frontier=self._frontier,
         )
 
     def _bits(self, choices: Iterable[Choice]) -> BitsByName:

@@ -112,3 +112,14 @@ def show(amount: float, unit: Unit) -> str:
         word, steps = "B", (("MiB", 2**20), ("KiB", 2**10))
     rounder = (f" ({amount / size:,.2f} {name})" for name, size in steps if amount >= size)
     return f"{amount:,} {word}{next(rounder, '')}"
+
+
+def brief(amount: float, unit: Unit) -> str:
+    """The amount to three or four figures, in the unit that suits it."""
+    if unit is SECONDS:
+        return show(amount, unit)
+    steps = [("B", 1), ("KiB", 2**10), ("MiB", 2**20), ("GiB", 2**30)]
+    if unit is BOPS:
+        steps = [(f"{prefix}BOPS", 1000**power) for power, prefix in enumerate(["", *"kMGT"])]
+    name, size = next((step for step in reversed(steps) if amount >= step[1]), steps[0])
+    return f"{amount / size:.4g} {name}"

@@ -2,6 +2,9 @@ schema_version: 1
 extends: ethos-u55
 name: ethos-u65
 description: Arm Ethos-U65 with 256 MACs per cycle; weights in DRAM, the arena in shared SRAM.
+confirm: >-
+  vela model.tflite --accelerator-config ethos-u65-256 --config Arm/vela.ini
+  --system-config Ethos_U65_High_End --memory-mode Shared_Sram --optimise Performance
 sources:
   speed: >-
     ethos-u-vela 5.2.0, vela.ini (Ethos_U65_High_End); the cycle formulas simplify

@@ -2,6 +2,9 @@ schema_version: 1
 extends: ethos-u65
 name: ethos-u85
 description: Arm Ethos-U85 with 256 MACs per cycle; weights in DRAM, the arena in shared SRAM.
+confirm: >-
+  vela model.tflite --accelerator-config ethos-u85-256 --config Arm/vela.ini
+  --system-config Ethos_U85_SYS_DRAM_Mid --memory-mode Shared_Sram --optimise Performance
 sources:
   speed: >-
     ethos-u-vela 5.2.0, vela.ini (Ethos_U85_SYS_DRAM_Mid); the cycle formulas are the Ethos-U55's

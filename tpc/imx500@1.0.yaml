@@ -2,6 +2,8 @@ schema_version: 1
 name: imx500
 revision: "1.0"
 description: Sony IMX500 vision sensor, capabilities 1.0 (8-bit activations only).
+confirm: >-
+  imxconv-pt -i model.imx500.onnx -o converted --no-input-persistency --memory-report
 sources:
   quantization: SonySemiconductorSolutions/aitrios-edge-mdt-tpc, edgemdt_tpc/data/imx500
   memory: Raspberry Pi AI Camera product brief

@@ -2,6 +2,9 @@ schema_version: 1
 extends: tflm
 name: tflm-host
 description: TensorFlow Lite Micro's reference kernels on x86-64, as in the tflite-micro package.
+confirm: >-
+  python -c "from tflite_micro.python.tflite_micro import runtime;
+  runtime.Interpreter.from_file('model.tflite').print_allocations()"
 sources:
   runtime: >-
     tensorflow/tflite-micro 90b983c2b: micro_allocator.cc, micro_allocation_info.cc,

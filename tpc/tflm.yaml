@@ -1,6 +1,8 @@
 schema_version: 1
 name: tflm
 description: TensorFlow Lite Micro with CMSIS-NN kernels, built by GCC for a Cortex-M4 or M7.
+confirm: >-
+  interpreter.AllocateTensors(); interpreter.arena_used_bytes();  // in the firmware
 sources:
   quantization: >-
     tensorflow/tensorflow, lite/g3doc/performance/quantization_spec.md;

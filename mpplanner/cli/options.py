@@ -10,9 +10,20 @@ from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from mpplanner.cli import config_file
 
 Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
+_Config = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Take options from a TOML or YAML file. Flags override it.",
+        callback=config_file.load,
+        is_eager=True,
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -87,17 +98,28 @@ class DataOptions:
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of a command's dataclass parameters as options of its own."""
+    """Show Typer the fields of a command's dataclass parameters as options of its own.
+
+    Also adds --config. The command is given Typer's context if it has a parameter `context`.
+    """
     hints = typing.get_type_hints(command, include_extras=True)
     groups: dict[str, Any] = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
     flat = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
         for name, own in inspect.signature(command, eval_str=True).parameters.items()
         for parameter in (_fields(groups[name]) if name in groups else [own])
+        if name != "context"
+    ]
+    keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    flat += [
+        keyword("config", default=None, annotation=_Config),
+        keyword("context", annotation=Context),
     ]
 
     @functools.wraps(command)
-    def flattened(**values: Any) -> None:
+    def flattened(context: Context, config: Path | None, **values: Any) -> None:
+        config_file.add_rules(context, values)
+        values |= {"context": context} if "context" in hints else {}
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in _fields(group)})
         command(**values)

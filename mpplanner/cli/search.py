@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Option
+from typer import Context, Option
 
+from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
 from mpplanner.cli.terminal import print_json, say, to_json, warn
 from mpplanner.errors import DataError
@@ -40,6 +41,7 @@ class SearchOptions:
 
 @grouped
 def search(
+    context: Context,
     model_options: ModelOptions,
     budget_options: BudgetOptions,
     data_options: DataOptions,
@@ -64,7 +66,7 @@ def search(
         check_writable(out)
     prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
     plan = api.search(prepared, data, target_ru=budget, config=config)
-    written = [] if out is None else _write(plan, out)
+    written = [] if out is None else [*_write(plan, out), config_file.save(context, out)]
     with warnings.catch_warnings(action="ignore"):  # the result lists them
         exported = None if out is None else plan.export(out / file_name, format)
     if exported is not None:
@@ -79,27 +81,19 @@ def search(
 
 
 def _write(plan: Plan, folder: Path) -> list[Path]:
+    from mpplanner.report.writing import write_reports
+
     return [
         plan.save(folder / "model.plan"),
         write_atomically(folder / "plan.json", to_json(plan.to_dict())),
+        *write_reports(plan._subject, folder),
     ]
 
 
 def _print(plan: Plan, written: list[Path]) -> None:
     from mpplanner.cli import tables
 
-    tables.print_layers(plan)
-    tables.print_usage(plan, {"Plan": plan.resource_utilization})
-    fidelity = plan.fidelity
-    samples = f"{fidelity.samples} {'held-out' if fidelity.held_out else 'calibration'} samples"
-    agreement = "top-1 agreement" if "kl" in fidelity.loss_name else "cosine similarity"
-    say(f"Status: {plan.status}")
-    say(
-        f"On {samples}: {fidelity.loss_name.upper()} to float {fidelity.loss:.4g}, "
-        f"{agreement} {fidelity.agreement:.1%}"
-    )
-    if fidelity.metric is not None and fidelity.float_metric is not None:
-        say(f"Accuracy on their labels: {fidelity.metric:.1%} (float: {fidelity.float_metric:.1%})")
+    tables.print_brief(plan._subject)
     for path in written:
         say(f"Wrote {path}")
 

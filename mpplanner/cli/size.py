@@ -2,39 +2,98 @@
 
 from __future__ import annotations
 
-import typer
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+import typer
+from typer import Option
+
+from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
 from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, say
+from mpplanner.errors import MPPlannerError
+from mpplanner.files import check_writable
 
-_TITLES = {
-    "Float": "Float",
-    "Q8Bit": "8-bit",
-    "QMaxBit": "Widest",
-    "QMinBit": "Narrowest",
-    "QDefaultSP": "Base",
-}
+if TYPE_CHECKING:
+    from mpplanner.report.subject import Record, Subject
+    from mpplanner.resources.utilization import ResourceUtilization
 
 
 @grouped
 def size(
+    context: typer.Context,
     model_options: ModelOptions,
     budget_options: BudgetOptions,
     data_options: DataOptions,
+    report: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Write the report: .html, .md, .json or .csv. Repeatable."),
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Print the whole report, with advice.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the report and this run's settings here.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Size a model, and say whether it fits the budget and the device as it is."""
+    """Size a model, and say whether it fits the budget and the device as it is.
+
+    `--target all` sizes it for every built-in target.
+    """
     from mpplanner import api
     from mpplanner.cli import inputs, parsing, tables
+    from mpplanner.report import writing
+    from mpplanner.report.document import build_document
 
     budget = parsing.parse_budget(budget_options)
-    prepared, _ = inputs.prepare(model_options, data_options, needs_weights=False)
-    analysis = api.analyze(prepared, target_ru=budget)
-    if json:
-        print_json(analysis.to_dict())
+    paths = [*(report or ()), *(out / name for name in writing.FILE_NAMES if out)]
+    for path in paths:
+        writing.renderer_for(path)
+        check_writable(path.parent)
+    if model_options.target.lower() == "all":
+        document = result = _on_every_target(model_options, data_options, budget)
+        full = True
     else:
-        tables.print_layers(analysis)
-        tables.print_usage(analysis, {_TITLES[k.name]: v for k, v in analysis.usage.items()})
-        say(f"Verdict: {analysis.verdict.replace('_', ' ')}. {analysis.reason}")
-    if analysis.verdict != "fits":
+        prepared, _ = inputs.prepare(model_options, data_options, needs_weights=False)
+        analysis = api.analyze(prepared, target_ru=budget)
+        document = build_document(analysis._subject) if paths or full else {}
+        result = document if full else analysis.to_dict()
+    written = [writing.write_document(document, path) for path in paths]
+    written += [config_file.save(context, out)] if out else []
+    if json:
+        print_json(result)
+    else:
+        if full:
+            tables.print_document(document)
+        else:
+            tables.print_brief(analysis._subject)
+        if result["verdict"] != "fits" and not document:
+            say("--full adds advice, and --report FILE.html adds charts.")
+        for path in written:
+            say(f"Wrote {path}")
+    if result["verdict"] != "fits":
         raise typer.Exit(DOES_NOT_FIT)
+
+
+def _on_every_target(
+    options: ModelOptions, data: DataOptions, budget: ResourceUtilization
+) -> Record:
+    from mpplanner import api
+    from mpplanner.cli import inputs, parsing
+    from mpplanner.hardware.loading import builtin_names
+    from mpplanner.report.comparison import compare
+
+    rules = [parsing.parse_rule(text) for text in options.rule or ()]
+    neutral = replace(options, target="generic", rule=None, reserve_flash=None, reserve_ram=None)
+    prepared, _ = inputs.prepare(neutral, data, needs_weights=False)
+    results: dict[str, Subject | MPPlannerError] = {}
+    for name in builtin_names():
+        try:
+            tpc = parsing.parse_target(replace(options, target=name))
+            results[name] = api.analyze(prepared, None, tpc, budget, rules=rules)._subject
+        except MPPlannerError as error:
+            results[name] = error
+    errors = [result for result in results.values() if isinstance(result, MPPlannerError)]
+    if len(errors) == len(results):
+        raise errors[0]
+    return compare(results)

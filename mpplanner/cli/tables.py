@@ -1,72 +1,48 @@
-"""Results as text."""
+"""The report in the terminal. The verdict comes last, where the eye is."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
+from itertools import takewhile
 
-from mpplanner import units
 from mpplanner.cli.terminal import print_table, say
-from mpplanner.resources.utilization import METRICS, ResourceUtilization
-from mpplanner.sizing import Sizing
+from mpplanner.report import prose
+from mpplanner.report.document import build_document
+from mpplanner.report.page import Fact, make_page
+from mpplanner.report.subject import Record, Subject
+from mpplanner.report.tables import Table
 
 
-def print_layers(sizing: Sizing) -> None:
-    header = ("Layer", "Ops", "Output", "W bits", "A bits", "Weights, B", "Cut, B", "MACs")
-    timed = ("Time", "Bound") if sizing.resource_utilization.latency is not None else ()
-    rows = (
-        (
-            row.name,
-            "+".join(row.ops),
-            "x".join(map(str, row.output_shape)),
-            row.weight_bits or ("float" if row.weights else None),
-            row.activation_bits or "-",
-            row.weight_bytes or None,
-            row.cut_bytes or None,
-            row.macs or None,
-            *((row.latency and units.show(row.latency, units.SECONDS), row.bound) if timed else ()),
-        )
-        for row in sizing.layers
-    )
-    print_table(header + timed, rows, text_columns=3)
+def print_brief(subject: Subject) -> None:
+    """What is quick to work out: no advice, and the main tables only."""
+    print_document(build_document(subject, with_advice=False), brief=True)
+
+
+def print_document(document: Record, brief: bool = False) -> None:
+    page = make_page(document, brief)
+    say(page.title)
+    say(page.subtitle)
+    for table in page.tables:
+        _print_table(table, brief)
+    for tip in page.tips or ():
+        say(f"\nAdvice: {tip.title}")
+        _print_facts(prose.details(tip), "  ")
+    if page.tips is not None and not page.tips:
+        say(f"\nAdvice: {prose.NO_ADVICE}")
     say()
+    _print_facts([*prose.summary(page), *page.cautions])
+    say(f"Verdict: {page.verdict}. {page.reason}")
 
 
-def print_usage(sizing: Sizing, columns: Mapping[str, ResourceUtilization]) -> None:
-    """One row per metric: each of `columns`, then the budget if there is one."""
-    say(f"{sizing.model} on {sizing.target} ({sizing.accounting} accounting)")
-    say(f"{sizing.parameters:,} parameters, {sizing.macs:,} MACs")
+def _print_table(table: Table, brief: bool) -> None:
     say()
-    if sizing.budget.get_restricted_metrics():
-        columns = {**columns, "Budget": sizing.budget}
-    rows = []
-    for metric in METRICS.values():
-        amounts = [getattr(usage, metric.field) for usage in columns.values()]
-        if metric.unit is units.SECONDS:
-            amounts = [amount and units.show(amount, metric.unit) for amount in amounts]
-        if any(amount is not None for amount in amounts):
-            rows.append((metric.title + ", B" * (metric.unit is units.BYTES), *amounts))
-    print_table(("", *columns), rows)
-    say()
-    _print_memories(sizing)
-    if sizing.resource_utilization.latency is not None:
-        say("Latency is a roofline estimate.")
-    for gap in sizing.unsupported:
-        say(f"Unsupported: {gap}")
-    if sizing.uncosted:
-        say(f"Not costed, so missing from MACs and BOPS: {', '.join(sizing.uncosted)}")
-    for note in sizing.notes:
-        say(f"Note: {note}")
+    if not brief:
+        say(f"{table.title}. {table.note}" if table.note else table.title)
+    rows = (("  " * row.depth + row.cells[0], *row.cells[1:]) for row in table.rows)
+    text_columns = len(list(takewhile(lambda column: column.is_text, table.columns)))
+    print_table([column.title for column in table.columns], rows, text_columns)
 
 
-def _print_memories(sizing: Sizing) -> None:
-    cut = f"Largest cut: {units.show(sizing.largest_cut, units.BYTES)} at {sizing.peak_op}"
-    is_proved = sizing.peak_lower_bound >= sizing.largest_cut
-    say(cut if is_proved else f"{cut}; no order needs less than {sizing.peak_lower_bound:,} B")
-    for title, memory in (("Flash", sizing.flash), ("RAM", sizing.ram)):
-        if memory is not None:
-            parts = [f"{k.replace('_', ' ')} {v:,}" for k, v in memory.parts.items() if v]
-            label = f"{title}, {'exact' if memory.exact else 'estimated'}"
-            say(f"{label}: {units.show(memory.total, units.BYTES)} = {' + '.join(parts) or 0}")
-    if sizing.device:
-        pools = (f"{pool} {units.show(size, units.BYTES)}" for pool, size in sizing.device.items())
-        say(f"The device offers: {', '.join(pools)}")
+def _print_facts(facts: Iterable[Fact], indent: str = "") -> None:
+    for fact in facts:
+        say(f"{indent}{fact.label}: {' '.join(filter(None, (fact.text, fact.command)))}")

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from mpplanner.text import one_line, printable, to_json
+
 DOES_NOT_FIT, BAD_INPUT = 1, 2
-
-
-def printable(text: object) -> str:
-    """The text with control characters, which could drive a terminal, spelt out."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str = "") -> None:
@@ -22,10 +17,6 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
-
-
-def to_json(value: Any) -> str:
-    return json.dumps(_finite(value), indent=2) + "\n"
 
 
 def print_json(value: Any) -> None:
@@ -50,13 +41,4 @@ def print_table(
 def _cell(value: object) -> str:
     if value is None:
         return ""
-    return f"{value:,}" if isinstance(value, int) else printable(value).replace("\n", "\\n")
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return f"{value:,}" if isinstance(value, int) else one_line(value)

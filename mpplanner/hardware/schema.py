@@ -148,6 +148,7 @@ class TargetPlatformCapabilities(Record):
     revision: Annotated[str, BeforeValidator(str, json_schema_input_type=str | float)] = "1.0"
     description: str = ""
     sources: dict[str, str] = Field(default_factory=dict, description="Where figures come from.")
+    confirm: str | None = Field(default=None, description="The command that confirms its figures.")
     activations: ActivationSpec = Field(description="For inputs, and ops that say nothing else.")
     input_bits: BitsList | None = Field(default=None, description="For ops that say nothing else.")
     operator_sets: tuple[OperatorSet, ...] = ()

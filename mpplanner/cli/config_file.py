@@ -1,0 +1,141 @@
+"""`--config`: a run's options in a TOML or YAML file, under the names of their flags.
+
+Paths in the file are relative to the file. Flags on the command line win.
+"""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import mpplanner
+from mpplanner.errors import ArgumentError, suggestion
+from mpplanner.files import write_atomically
+
+FILE_NAME = "run.yaml"
+
+_COMMAND_LINE_ONLY = {"config", "json", "full"}
+_OUTPUTS = {"out", "report", "rewrite"}  # never saved, so that a second run overwrites nothing
+_PATHS = {"checkpoint", "data", *_OUTPUTS}
+_NAMES_OR_PATHS = {"model", "target"}
+_FILE_SUFFIXES = (".onnx", ".tflite", ".pt2", ".yaml", ".yml", ".json")
+_SYNONYMS = {"rules": "rule", "input_shapes": "input_shape"}
+_RULE_KEYS = ("match", "op", "weight_bits", "activation_bits", "group_size")
+
+
+def load(context: typer.Context, path: Path | None) -> Path | None:
+    """Make the file's values the defaults of this run. Keys for other commands are passed over."""
+    if path is None:
+        return None
+    commands = getattr(context.find_root().command, "commands", {}).values()
+    shared = [{p.name for p in command.params} for command in commands]
+    known = set().union(*(names for names in shared if "config" in names)) - _COMMAND_LINE_ONLY
+    own = {parameter.name: parameter for parameter in context.command.params}
+    defaults: dict[str, Any] = {}
+    for written, value in _read(path).items():
+        key = str(written).replace("-", "_")
+        key = _SYNONYMS.get(key, key)
+        if key not in known:
+            hint = suggestion(key, [*known, *_SYNONYMS]) or " Keys are the flags' names."
+            raise ArgumentError(f"{path} has an unknown key, {written!r}.{hint}")
+        if key in own and value is not None:
+            if key in defaults:
+                raise ArgumentError(f"{path} sets {key} twice. Remove {written!r}.")
+            texts = [
+                _relocated(key, text, lambda name: path.parent / Path(name).expanduser())
+                for text in _texts(key, value, own[key].multiple, f"{written!r} in {path}")
+            ]
+            defaults[key] = texts if own[key].multiple else texts[0]
+    context.default_map = defaults
+    return path
+
+
+def add_rules(context: typer.Context, values: dict[str, Any]) -> None:
+    """Rules on the command line go before the file's, rather than replacing them."""
+    if filed := (context.default_map or {}).get("rule"):
+        values["rule"] = context.params["rule"] = list(dict.fromkeys([*values["rule"], *filed]))
+
+
+def save(context: typer.Context, folder: Path) -> Path:
+    """Write every setting of this run, defaults included, since those may change."""
+    import yaml
+
+    def from_folder(name: str) -> str:
+        return name if os.path.isabs(name) else os.path.relpath(name, folder.resolve())
+
+    settings = {}
+    for key in (str(parameter.name) for parameter in context.command.params):
+        value = context.params.get(key)
+        if key in _COMMAND_LINE_ONLY | _OUTPUTS or value in (None, (), []):
+            continue
+        if key in _PATHS | _NAMES_OR_PATHS:
+            value = _relocated(key, str(value), from_folder)
+        settings[key] = list(value) if isinstance(value, tuple) else value
+    head = f"# mpplanner {context.info_name} --config {FILE_NAME} (version {mpplanner.__version__})"
+    return write_atomically(
+        folder / FILE_NAME, f"{head}\n{yaml.safe_dump(settings, sort_keys=False, width=1000)}"
+    )
+
+
+def _read(path: Path) -> dict[Any, Any]:
+    import yaml
+
+    suffix = path.suffix.lower()
+    if suffix not in (".toml", ".yaml", ".yml"):
+        raise ArgumentError(f"--config takes a .toml or .yaml file, not {path}.")
+    try:
+        text = path.read_text("utf-8-sig")
+        data = tomllib.loads(text) if suffix == ".toml" else yaml.safe_load(text)
+    except OSError as error:
+        raise ArgumentError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        language = "TOML" if suffix == ".toml" else "YAML"
+        detail = " ".join(str(error).split())
+        raise ArgumentError(f"{path} is not valid {language}: {detail}") from None
+    if not isinstance(data, dict):
+        raise ArgumentError(f"{path} must be a mapping with keys such as 'model' and 'target'.")
+    return data
+
+
+def _texts(key: str, value: Any, is_repeatable: bool, place: str) -> list[str]:
+    """The value as the command line would give it, once for each use of the flag."""
+    if key == "input_shape" and isinstance(value, dict):
+        return [f"{name}={_text(shape, place)}" for name, shape in value.items()]
+    is_list = isinstance(value, list)
+    is_one_shape = key == "input_shape" and is_list and all(isinstance(n, int) for n in value)
+    items = value if is_repeatable and is_list and not is_one_shape else [value]
+    return [
+        _rule(item, place) if key == "rule" and isinstance(item, dict) else _text(item, place)
+        for item in items
+    ]
+
+
+def _text(value: Any, place: str) -> str:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict | list) for item in items):
+        raise ArgumentError(f"{place} must be text, a number, or a list of numbers.")
+    return ",".join(map(str, items))
+
+
+def _rule(fields: dict[Any, Any], place: str) -> str:
+    for key in (key for key in fields if key not in _RULE_KEYS):
+        hint = suggestion(str(key), _RULE_KEYS) or f" A rule has {', '.join(_RULE_KEYS)}."
+        raise ArgumentError(f"{place} has an unknown key, {key!r}.{hint}")
+    if "match" not in fields:
+        raise ArgumentError(f"A rule under {place} has no `match`. Write match = '*' for all.")
+    settings = (f"{key}={_text(fields[key], place)}" for key in _RULE_KEYS[1:] if key in fields)
+    return " ".join((str(fields["match"]), *settings))
+
+
+def _relocated(key: str, text: str, move: Callable[[str], Path | str]) -> str:
+    """The value with the path in it moved, if it holds one. A model or target may be a name."""
+    file, _, factory = text.rpartition(":")
+    if key == "model" and file.endswith(".py"):
+        return f"{move(file)}:{factory}"
+    is_file = key in _NAMES_OR_PATHS and Path(text).suffix.lower() in _FILE_SUFFIXES
+    return str(move(text)) if key in _PATHS or is_file else text

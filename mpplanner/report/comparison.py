@@ -1,0 +1,39 @@
+"""The document for one model against several targets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mpplanner.errors import MPPlannerError
+from mpplanner.report.document import heading
+from mpplanner.report.subject import Record, Subject
+
+_BEST_FIRST = ("fits", "needs_mixed_precision", "unknown", "infeasible", "refused")
+
+
+def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
+    """A target that refused the rules or the budget has its error. At least one did not."""
+    sizing = next(result.sizing for result in results.values() if isinstance(result, Subject))
+    targets = [{"target": name} | _entry(result) for name, result in results.items()]
+    targets.sort(key=lambda entry: _BEST_FIRST.index(entry["verdict"]))
+    return heading("comparison", sizing.model) | {
+        "accounting": sizing.accounting,
+        "parameters": sizing.parameters,
+        "macs": sizing.macs,
+        "verdict": targets[0]["verdict"],
+        "targets": targets,
+    }
+
+
+def _entry(result: Subject | MPPlannerError) -> Record:
+    if not isinstance(result, Subject):
+        return {"verdict": "refused", "reason": str(result)}
+    assert result.verdict is not None
+    sizing, (verdict, reason) = result.sizing, result.verdict
+    return {
+        "verdict": verdict,
+        **sizing.resource_utilization.to_dict(),
+        **{pool: sizing.device.get(pool) for pool in ("flash", "ram", "shared")},
+        "exact": sizing.exact,
+        "reason": reason,
+    }

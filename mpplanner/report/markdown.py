@@ -1,0 +1,59 @@
+"""The report as GitHub-flavoured Markdown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from mpplanner.report import prose
+from mpplanner.report.page import Fact, make_page
+from mpplanner.report.subject import Record
+from mpplanner.report.tables import Table
+
+# An underscore inside a word is no markup; "www." and "://" would start a link.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def render(document: Record) -> str:
+    page = make_page(document)
+    blocks = [
+        f"# {_escape(page.title)}",
+        _escape(page.subtitle),
+        f"**Verdict: {page.verdict}.** {_escape(page.reason)}",
+        _bullets([*prose.summary(page), *page.cautions]),
+    ]
+    if page.tips is not None:
+        blocks += ["## Advice", "" if page.tips else prose.NO_ADVICE]
+        for tip in page.tips:
+            blocks += [f"### {_escape(tip.title)}", _bullets(prose.details(tip))]
+    for table in sorted(page.tables, key=lambda table: table.key == "layers"):
+        blocks += [f"## {table.title}", table.note, "\n".join(_table(table))]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", text)
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _bullets(facts: Iterable[Fact]) -> str:
+    lines = (
+        (f"- **{_escape(fact.label)}:**", _escape(fact.text), fact.command and _code(fact.command))
+        for fact in facts
+    )
+    return "\n".join(" ".join(filter(None, parts)) for parts in lines)
+
+
+def _table(table: Table) -> Iterator[str]:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    yield line(column.title for column in table.columns)
+    yield line("---" if column.is_text else "--:" for column in table.columns)
+    for row in table.rows:
+        name, *others = map(_escape, row.cells)
+        yield line(["&emsp;" * row.depth + (f"**{name}**" if row.is_group else name), *others])

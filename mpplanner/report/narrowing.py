@@ -1,0 +1,102 @@
+"""Which few tensors to suggest narrowing by one step. The search does this properly; advice has
+to be short enough to read and to type."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from mpplanner.hardware.choices import Widths
+from mpplanner.report.subject import Subject
+from mpplanner.resources import dataflow
+from mpplanner.resources.terms import Term
+from mpplanner.resources.utilization import RUTarget
+
+_USUAL, _MOST = 3, 8  # tensors in one item: where the model fits, and to make it fit
+_LEAST_SHARE = 0.01  # of the weights, for a tensor's saving to be worth a rule
+
+
+def weights(subject: Subject) -> Widths:
+    """Those that save most, for their score if there is one; enough to fit, if a few will do."""
+    terms: dict[str, list[Term]] = defaultdict(list)
+    for term in subject.usage.model.terms(RUTarget.WEIGHTS):
+        for name in term.choices:
+            terms[name].append(term)
+    steps, savings, trial = _steps_down(subject), {}, dict(subject.widths)
+    for name in (choice.name for choice in subject.prepared.candidates.weights):
+        if name in steps:
+            before = sum(term.cost(trial) for term in terms[name])
+            trial[name] = steps[name]
+            savings[name] = before - sum(term.cost(trial) for term in terms[name])
+            trial[name] = subject.widths[name]
+    least = min(
+        _LEAST_SHARE * subject.usage.amount(RUTarget.WEIGHTS), max(savings.values(), default=0) / 2
+    )
+    worthwhile = [name for name, saving in savings.items() if saving > max(0, least)]
+    ranked = sorted(worthwhile, key=lambda name: _price(subject, name, steps[name]) / savings[name])
+    excess = max(
+        (
+            limit.used(subject.widths) - limit.amount
+            for limit in subject.limits
+            if limit.metric in (RUTarget.WEIGHTS, RUTarget.TOTAL)
+        ),
+        default=0,
+    )
+    enough = (n for n in range(1, _MOST + 1) if sum(map(savings.__getitem__, ranked[:n])) >= excess)
+    count = next(enough, _MOST) if excess > 0 else _USUAL
+    return {name: steps[name] for name in ranked[:count]}
+
+
+def activations(subject: Subject) -> Widths:
+    """Narrows the largest tensor at the peak, again and again, and stops where that paid best."""
+    model, order = subject.usage.model, subject.usage.schedule.order
+    steps = _steps_down(subject)
+    narrowed: dict[str, int] = {}
+    best: Widths = {}
+    lowest = subject.usage.schedule.peak
+    excess = max(
+        (
+            x.used(subject.widths) - x.amount
+            for x in subject.limits
+            if x.metric is RUTarget.ACTIVATION
+        ),
+        default=0,
+    )
+    enough = lowest - excess
+    while order:
+        flow = model.dataflow({**subject.widths, **narrowed})
+        loads = dataflow.loads(flow, order)
+        if max(loads) < lowest:
+            best, lowest = dict(narrowed), max(loads)
+        is_done = lowest <= enough if excess > 0 else best and len(narrowed) >= _USUAL
+        cut = dataflow.cuts(flow, order)[loads.index(max(loads))]
+        open_choices = [
+            (flow.sizes[buffer] / _price(subject, name, steps[name]), name)
+            for buffer in cut
+            for name in model.candidates.deciding(model.buffers[buffer].name)
+            if name in steps and name not in narrowed
+        ]
+        if is_done or not open_choices or len(narrowed) == _MOST:
+            break
+        name = max(open_choices)[1]
+        narrowed[name] = steps[name]
+    return best
+
+
+def _steps_down(subject: Subject) -> Mapping[str, int]:
+    """The next narrower width of each choice that no rule has settled."""
+    steps = {}
+    for name, choice in subject.prepared.candidates.choices.items():
+        narrower = [bits for bits in choice.bits if bits < subject.widths[name]]
+        if narrower and not choice.ruled and math.isfinite(_price(subject, name, max(narrower))):
+            steps[name] = max(narrower)
+    return steps
+
+
+def _price(subject: Subject, name: str, bits: int) -> float:
+    """The rise in score; the same for all where there are no scores."""
+    scores = subject.scores.get(name, {})
+    if bits not in scores:
+        return 1.0
+    return max(scores[bits] - scores[subject.widths[name]], 1e-30)

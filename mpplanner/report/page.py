@@ -1,0 +1,236 @@
+"""The document in words, which HTML, Markdown and the terminal then only lay out."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mpplanner import units
+from mpplanner.report import tables
+from mpplanner.report.names import abridged, shortener
+from mpplanner.report.subject import Record
+from mpplanner.report.tables import BY_FIELD, Shorten, Table
+from mpplanner.text import one_line
+
+_DEPLOYED_TITLES = {"weights_memory": "Flash", "activation_memory": "RAM"}
+
+
+@dataclass(frozen=True)
+class Fact:
+    key: str
+    label: str
+    text: str
+    headline: str = ""  # its main figure, for a layout with room to stress one
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """One resource against its limits. `record` is its entry in the document."""
+
+    record: Record
+    title: str
+    exactness: str
+    headline: str
+    used: str
+    parts: Sequence[tuple[str, int]]
+    limits: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Tip:
+    title: str
+    reason: str
+    saving: str
+    tags: Sequence[str]
+    risk: str
+    flags: str
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subtitle: str
+    verdict: str
+    reason: str
+    gauges: Sequence[Gauge] = ()
+    facts: Sequence[Fact] = ()
+    cautions: Sequence[Fact] = ()
+    tips: Sequence[Tip] | None = None
+    tables: Sequence[Table] = ()
+
+
+def make_page(document: Record, brief: bool = False) -> Page:
+    """A brief page has fewer tables, and fewer columns in them."""
+    if document["kind"] == "comparison":
+        return _comparison(document)
+    names = [entry["name"] for entry in (*document["layers"], *document["peak"]["tensors"])]
+    shorten = shortener(names)
+    listed = [tables.layer_table(document, shorten, brief), tables.mode_table(document)]
+    if not brief:
+        listed += [*tables.hotspot_tables(document, shorten), tables.peak_table(document, shorten)]
+        listed += [tables.frontier_table(document)] if document["frontier"] else []
+    advice = document["advice"]
+    return Page(
+        title=one_line(f"{document['model']} on {document['target']}"),
+        subtitle=one_line(", ".join(_setting(document))),
+        verdict=document["verdict"].replace("_", " "),
+        reason=one_line(abridged(document["reason"], shorten)),
+        gauges=[_gauge(resource) for resource in document["resources"]],
+        facts=[*_fidelity(document), *_memory_facts(document, shorten), _exactness(document)],
+        cautions=list(_cautions(document, shorten)),
+        tips=None if advice is None else [_tip(item) for item in advice],
+        tables=listed,
+    )
+
+
+def _comparison(document: Record) -> Page:
+    targets = document["targets"]
+    fitting = [entry for entry in targets if entry["verdict"] == "fits"]
+    return Page(
+        title=one_line(f"{document['model']} on every target"),
+        subtitle=f"{document['parameters']:,} parameters, {document['macs']:,} MACs, "
+        f"{document['accounting']} accounting",
+        verdict=document["verdict"].replace("_", " "),
+        reason=f"It fits {len(fitting)} of {len(targets)} targets at single precision.",
+        cautions=[
+            Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))
+            for entry in targets
+            if entry not in fitting
+        ],
+        tables=[tables.target_table(document)],
+    )
+
+
+def _setting(document: Record) -> Iterator[str]:
+    frozen = f" ({document['frozen']:,} frozen)" if document["frozen"] else ""
+    yield f"{document['parameters']:,} parameters{frozen}"
+    yield f"{document['macs']:,} MACs"
+    yield "input " + " and ".join(tables.shape(entry["shape"]) for entry in document["inputs"])
+    if document["batch_size"] > 1:
+        yield f"{document['batch_size']} samples at once"
+    yield f"{document['accounting']} accounting"
+
+
+def _title(resource: Record) -> str:
+    title = BY_FIELD[resource["metric"]].title
+    if resource["accounting"] == "deployed":
+        return _DEPLOYED_TITLES.get(resource["metric"], title)
+    return f"{title} (nominal)" if BY_FIELD[resource["metric"]].unit is units.BYTES else title
+
+
+def _gauge(resource: Record) -> Gauge:
+    unit, used = BY_FIELD[resource["metric"]].unit, resource["used"]
+    limits = []
+    for limit in resource["limits"]:
+        amount, headroom = limit["amount"], limit["headroom"]
+        share = f" ({abs(headroom) / amount:.0%})" if amount else ""
+        margin = f"{units.brief(abs(headroom), unit)}{share} {'over' if headroom < 0 else 'free'}"
+        whose = "The device offers" if limit["set_by"] == "device" else "The budget is"
+        limits.append(f"{whose} {units.brief(amount, unit)}: {margin}")
+    return Gauge(
+        record=resource,
+        title=_title(resource),
+        exactness="exact" if resource["exact"] else "estimated",
+        headline=units.brief(used, unit),
+        used=units.show(used, unit),
+        parts=[(name.replace("_", " "), size) for name, size in resource["parts"].items()],
+        limits=limits,
+    )
+
+
+def _fidelity(document: Record) -> Iterator[Fact]:
+    fidelity = document["fidelity"]
+    if fidelity is None:
+        yield Fact("fidelity", "Accuracy", "Not measured. A search on sample data measures it.")
+        return
+
+    def figure(key: str, form: str) -> str:
+        return "not a number" if fidelity[key] is None else format(fidelity[key], form)
+
+    samples = f"{fidelity['samples']:,} {'held-out' if fidelity['held_out'] else 'calibration'}"
+    agreement = "top-1 agreement" if "kl" in fidelity["loss_name"] else "cosine similarity"
+    if fidelity["float_metric"] is not None:
+        accuracy = figure("metric", ".1%")
+        text = f"{accuracy} on {samples} samples (float: {figure('float_metric', '.1%')})"
+        yield Fact("metric", "Accuracy", text, accuracy)
+    elif fidelity["metric"] is not None:
+        metric = figure("metric", ".4g")
+        yield Fact("metric", "Your metric", f"{metric}, as `evaluate` measured it", metric)
+    text = (
+        f"{agreement} {figure('agreement', '.1%')} and {fidelity['loss_name'].upper()} to float "
+        f"{figure('loss', '.4g')}, on {samples} samples"
+    )
+    yield Fact("fidelity", "Fidelity", text, figure("agreement", ".1%"))
+
+
+def _memory_facts(document: Record, shorten: Shorten) -> Iterator[Fact]:
+    if (arena := document["arena"]) is not None:
+        yield Fact("arena", "Arena to reserve", f"{arena:,} B", f"{arena:,} B")
+    peak = document["peak"]
+    text = f"{units.show(peak['bytes'], units.BYTES)} at {one_line(shorten(peak['layer']))}"
+    if peak["lower_bound"] < peak["bytes"]:
+        text += f"; no order needs less than {peak['lower_bound']:,} B"
+    yield Fact("peak", "Largest cut", text)
+    if document["status"]:
+        meaning = {
+            "optimal": "the solver proved the widths best for their scores",
+            "feasible": "the widths keep the limits, but are not proved best",
+        }
+        yield Fact("status", "Status", f"{document['status']}: {meaning[document['status']]}")
+    if document["rules"]:
+        yield Fact("rules", "Rules", one_line(", ".join(document["rules"])))
+
+
+def _exactness(document: Record) -> Fact:
+    sentences = []
+    if document["accounting"] == "nominal":
+        sentences.append("Nominal bytes are elements times bits; a device needs more.")
+    estimated = {entry["metric"] for entry in document["resources"] if not entry["exact"]}
+    if estimated - {"latency", "bops"}:
+        sentences.append("Estimated bytes err large.")
+    if "latency" in estimated:
+        sentences.append("Latency is a roofline estimate.")
+    if not document["confirm"]:
+        sentences.append("The target names no tool that confirms these figures.")
+    else:
+        sentences.append("Confirm the exported model's figures with:")
+    command = one_line(document["confirm"] or "")
+    return Fact("confirm", "Confirming", " ".join(sentences), command=command)
+
+
+def _cautions(document: Record, shorten: Shorten) -> Iterator[Fact]:
+    for gap in document["unsupported"]:
+        yield Fact("unsupported", "Unsupported", one_line(abridged(gap, shorten)))
+    if document["uncosted"]:
+        label = "Not costed, so missing from MACs and BOPS"
+        yield Fact("uncosted", label, one_line(", ".join(document["uncosted"])))
+    for note in document["notes"]:
+        yield Fact("note", "Note", one_line(note))
+
+
+def _tip(item: Record) -> Tip:
+    changes = [
+        f"{BY_FIELD[field].title.replace('BOPS', 'bit operations').lower()} "
+        f"{'fall' if saving > 0 else 'grow'}{'s' * (field == 'latency')} by "
+        + (units.show if field == item["metric"] else units.brief)(
+            abs(saving), BY_FIELD[field].unit
+        )
+        for field, saving in sorted(item["saving"].items(), key=lambda x: x[0] != item["metric"])
+        if saving and field != "total_memory"
+    ]
+    saving = "; ".join(changes) or "the figures stay as they are"
+    tags = [
+        "exact" if item["exact"] else "estimated",
+        "supported" if item["supported"] else "not supported by the target",
+        "then it fits" if item["fits"] else "not enough alone",
+    ]
+    return Tip(
+        one_line(item["title"]),
+        one_line(item["reason"]),
+        f"{saving[0].upper()}{saving[1:]}.",
+        tags,
+        item["risk"],
+        one_line(shlex.join(item["flags"])),
+    )

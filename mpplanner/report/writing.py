@@ -1,0 +1,54 @@
+"""Choosing a report's format from its path, and writing it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mpplanner.errors import ExportError
+from mpplanner.files import StrPath, write_atomically
+from mpplanner.report import markdown, spreadsheet
+from mpplanner.report.document import build_document
+from mpplanner.report.subject import Record, Subject
+from mpplanner.text import to_json
+
+FILE_NAMES = ("report.html", "report.md", "report.json", "report.csv")  # under --out
+
+
+def _html(document: Record) -> str:
+    from mpplanner.report import html  # Jinja2 is slow to import
+
+    return html.render(document)
+
+
+_RENDERERS: dict[str, Callable[[Record], str]] = {
+    ".html": _html,
+    ".htm": _html,
+    ".md": markdown.render,
+    ".json": to_json,
+    ".csv": spreadsheet.render,
+}
+
+
+def renderer_for(path: StrPath) -> Callable[[Record], str]:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _RENDERERS:
+        raise ExportError(
+            f"{path} names no report format. End its name with .html, .md, .json or .csv."
+        )
+    return _RENDERERS[suffix]
+
+
+def write_document(document: Record, path: StrPath) -> Path:
+    return write_atomically(path, renderer_for(path)(document))
+
+
+def write_reports(subject: Subject, folder: Path) -> list[Path]:
+    """In every format."""
+    document = build_document(subject)
+    return [write_document(document, folder / name) for name in FILE_NAMES]
+
+
+def write_report(subject: Subject, path: StrPath) -> Path:
+    renderer_for(path)  # a wrong name fails before the work
+    return write_document(build_document(subject), path)
