@@ -44,13 +44,16 @@ class Grid:
         return steps.clamp_(self.lowest, self.highest)
 
     def dequantize(self, codes: torch.Tensor) -> torch.Tensor:
-        steps = codes.to(self.scale.dtype) - self.spread(self.zero_point, codes.shape)
+        steps = codes.to(self.scale.dtype, copy=True)
+        if self.zero_point.any():
+            steps -= self.spread(self.zero_point, codes.shape)
         return steps.mul_(self.spread(self.scale, codes.shape))
 
     def snap(self, real: torch.Tensor) -> torch.Tensor:
         """The nearest real values that lie on the grid."""
         if self.scale.ndim:
-            return self.dequantize(self.quantize(real))
+            steps = self.quantize(real).sub_(self.spread(self.zero_point, real.shape))
+            return steps.mul_(self.spread(self.scale, real.shape))
         zero = int(self.zero_point)
         steps = self._rounded(real / self.scale).clamp_(self.lowest - zero, self.highest - zero)
         return steps.mul_(self.scale)

@@ -16,6 +16,7 @@ from mpplanner.quant.grid import Grid, code_range
 _DROPPED_BITS = 18
 _BINS = 2 ** (32 - _DROPPED_BITS)
 _SHRINKS = np.geomspace(1, 1 / 32, 61)
+_MOST_COUNTED = 2**18  # of a larger tensor, only a sample and the extremes are counted
 _SMALLEST_SCALE = 1e-30
 
 
@@ -23,6 +24,7 @@ class Histogram:
     def __init__(self) -> None:
         self.counts = np.zeros(_BINS)
         self.low = self.high = 0.0  # the extremes, and zero, which every grid must hold
+        self.has_nan = False
 
     def add(self, values: torch.Tensor) -> None:
         """Count the values. Infinities are left out."""
@@ -33,13 +35,19 @@ class Histogram:
         low, high = map(float, torch.aminmax(flat))
         if not math.isfinite(low + high) and not math.isnan(low):
             return self.add(flat[flat.isfinite()])
-        self.low, self.high = min(low, self.low), max(high, self.high)
-        bins = (flat.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
-        self.counts += torch.bincount(bins, minlength=_BINS).cpu().numpy()
+        self.has_nan |= math.isnan(low)
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        if len(flat) > _MOST_COUNTED:
+            # A step that divides no axis visits every channel and position alike.
+            step = next((prime for prime in (11, 13, 17, 19) if len(flat) % prime), 1)
+            self._count(flat[::step], step)
+            self._count(flat.new_tensor([low, high]), 1)
+        else:
+            self._count(flat, 1)
 
-    @property
-    def has_nan(self) -> bool:
-        return math.isnan(self.low) or bool(self.counts[np.isnan(_centres())].any())
+    def _count(self, values: torch.Tensor, weight: int) -> None:
+        bins = (values.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
+        self.counts += weight * torch.bincount(bins, minlength=_BINS).cpu().numpy()
 
     def occupied(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre of each bin that holds values, and its share of them."""

@@ -63,16 +63,20 @@ class QuantizedModel(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         graph = self._runner.program.graph
         stacks = stack_inputs(graph, self._inputs(args, kwargs), "the call")
-        results = self.run(stacks, graph.outputs)
-        batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
-        return self._runner.program.pack(batches)
-
-    def run(self, stacks: Values, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
-        """Stacks of any of the graph's tensors, from stacks of its inputs."""
         constants = {
             name: quantizer(getattr(owner, key)) if quantizer else getattr(owner, key)
             for name, (owner, key, quantizer) in self._constants.items()
         }
+        results = self._runner.program.run(stacks, constants, self._quantized)
+        batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
+        return self._runner.program.pack(batches)
+
+    def run(self, stacks: Values, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
+        """Stacks of any of the graph's tensors, from stacks of its inputs.
+
+        Weights are taken as they are held, which is on their grids unless they have been changed.
+        """
+        constants = {name: getattr(owner, key) for name, (owner, key, _) in self._constants.items()}
         return self._runner.program.run(stacks, constants, self._quantized, wanted)
 
     def _quantized(self, name: str, value: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,9 @@ import torch
 
 from mpplanner.data.samples import SampleStore
 from mpplanner.errors import ModelError
-from mpplanner.hardware.choices import WeightChoice
+from mpplanner.graph.model import Node
+from mpplanner.graph.ops import OPS
+from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice
 from mpplanner.quant.grid import Grid
 from mpplanner.quant.histogram import Histogram, fit_grid
 from mpplanner.quant.layers import Layer, Use, find_layer
@@ -85,7 +87,7 @@ class _Gatherer:
         self.histograms = {choice.name: Histogram() for choice in candidates.activations}
         self.energies = {head.tensor: 0.0 for head in job.heads}
         self.moments: dict[str, Moments] = {}
-        self._counted = {x: c.name for c in candidates.activations for x in c.rounded}
+        self._counted = {x: c.name for c in candidates.activations for x in _used(candidates, c)}
         self._readers: dict[str, list[tuple[Moments, Use]]] = defaultdict(list)
         generator = job.generator()
         for choice in candidates.weights:
@@ -126,6 +128,20 @@ class _Gatherer:
         return stack
 
 
+def _used(candidates: Candidates, choice: ActivationChoice) -> list[str]:
+    """The members whose values are computed with. Of a max pool's input, only the maxima are."""
+    graph = candidates.graph
+
+    def passes_on(node: Node) -> bool:
+        return OPS[node.op].selects and all(name in choice.tensors for name in node.outputs)
+
+    return [
+        name
+        for name in choice.tensors
+        if name in graph.outputs or not all(map(passes_on, graph.consumers[name]))
+    ] or list(choice.rounded)
+
+
 def _check_finite(choice: WeightChoice, weight: torch.Tensor) -> None:
-    if not weight.isfinite().all():
+    if not all(map(torch.isfinite, torch.aminmax(weight))):
         raise ModelError(f"The weight {choice.name!r} holds NaN or infinity. Check the checkpoint.")

@@ -136,7 +136,7 @@ class _Scorer:
         """How a step's outputs move when one constant is quantized."""
         constants = self.job.program.constants
         replaced = {x: constants[x] for x in step.inputs if x in constants}
-        replaced[name] = torch.empty_like(constants[name]).copy_(rounded.coded.real())
+        replaced[name] = rounded.coded.real()
         if rounded.bias_shift is not None:
             bias = self.options.layers[name].bias or ""
             replaced[bias] = constants[bias] + rounded.bias_shift.view_as(constants[bias])
@@ -172,10 +172,8 @@ def _dots(gradients: Gradients, changes: Values) -> torch.Tensor:
     for name, change in changes.items():
         if name in gradients:
             axes = tuple(range(1, change.ndim + 1))
-            dots = (
-                dots
-                + torch.stack([(g * change)[..., None].sum(axes) for g in gradients[name]]).cpu()
-            )
+            each = [(gradient * change)[..., None].sum(axes) for gradient in gradients[name]]
+            dots = dots + torch.stack(each).cpu()
     return dots
 
 
