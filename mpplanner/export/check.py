@@ -40,19 +40,29 @@ def run_and_compare(
 ) -> Comparison:
     """`placed` names the model's value for each quantized activation. Raises on a mismatch."""
     samples = _made_up(job) if job.samples is None else job.samples
+    count = len(next(iter(samples.values())))
+    samples = _batchable(job.graph, samples, count) if free_batch else samples
     with torch.no_grad():
         _compare_tensors(model, job, placed, next(_batches(samples, 1)))
         expected = _simulated(job, job.quantization, samples)
         smooth = _simulated(job, replace(job.quantization, rounded=frozenset()), samples)
-    unbatched = any(job.graph.sample_axis(name) is None for name in job.graph.inputs)
-    size = _BATCH if free_batch and not unbatched else 1
+    size = _BATCH if free_batch else 1
     agreements, errors = [], []
     for optimize in (False, True):
         runtime = _Runtime(model, job.graph, optimize)
         found = _joined([runtime.outputs(batch) for batch in _batches(samples, size)])
         errors.append(_error(found, expected, smooth, optimize))
         agreements.append(_agreement(job.graph, found, expected))
-    return Comparison(min(agreements), max(errors), len(next(iter(samples.values()))))
+    return Comparison(min(agreements), max(errors), count)
+
+
+def _batchable(graph: Graph, samples: Stacks, count: int) -> Stacks:
+    """At least one full batch, in which an input that has no sample axis has one value."""
+    rows = torch.arange(max(count, _BATCH)) % count
+    return {
+        name: stack[rows * 0 if graph.sample_axis(name) is None else rows]
+        for name, stack in samples.items()
+    }
 
 
 def _simulated(job: Job, plan: Quantization, samples: Stacks) -> dict[str, torch.Tensor]:
@@ -80,7 +90,7 @@ class _Runtime:
         feeds = {}
         for name, (key, element) in zip(self.graph.inputs, self.types.items(), strict=True):
             stack, axis = batch[name], self.graph.sample_axis(name)
-            array = (stack[0] if len(stack) == 1 else unstack(stack, axis)).numpy()
+            array = (stack[0] if axis is None else unstack(stack, axis)).numpy()
             feeds[key] = array.astype(onnx.helper.tensor_dtype_to_np_dtype(element), order="C")
         try:
             return list(self.session.run(None, feeds))

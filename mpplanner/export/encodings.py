@@ -25,6 +25,7 @@ from mpplanner.readers.onnx.editable import Editable
 from mpplanner.readers.onnx.editing import all_values, array_of, name_of
 
 _OPSET = 13
+_TIED_OPS = ("avg_pool", "concat")
 Entry = dict[str, Any]
 
 
@@ -42,9 +43,28 @@ def write(job: Job, path: Path) -> Written:
             {name: checked[onnx_name] for name, onnx_name in placed.items()},
             form.free_batch,
         )
-        return Written({path: text.encode(), path.with_suffix(".float.onnx"): model}, comparison)
+        files = {path: text.encode(), path.with_suffix(".float.onnx"): model}
+        return Written(files, comparison, _untied(job))
 
     return onnx_file.with_free_batch(job, _OPSET, finish)
+
+
+def _untied(job: Job) -> tuple[str, ...]:
+    """AIMET gives these ops' inputs their output's encoding, whatever the file says."""
+    grids = job.quantization.activations
+    nodes = [
+        node
+        for node in job.graph.nodes
+        if node.op in _TIED_OPS
+        and len({float(grids[x].scale) for x in (*node.inputs, *node.outputs) if x in grids}) > 1
+    ]
+    if not nodes:
+        return ()
+    return (
+        f"AIMET makes the inputs and output of {', '.join(_TIED_OPS)} share one encoding. In this "
+        f"plan they differ at {len(nodes)} node(s), the first being {nodes[0].name!r}, so AIMET "
+        "may lose accuracy there. Plan for a target in which those ops keep their input's scale.",
+    )
 
 
 class _Recorder(Placer):

@@ -24,7 +24,8 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 def float_model(job: Job, opset: int, free_batch: bool) -> Editable:
     """The model at `opset` or its own newer one, with every tensor of the plan located."""
     plan = job.quantization
-    names = {*plan.weights, *plan.biases, *plan.activations}
+    planned = {*plan.weights, *plan.biases, *plan.activations}
+    names = dict.fromkeys(name for name in job.graph.tensors if name in planned)
     if isinstance(job.source, OnnxSource):
         return at_least(editable.editable(job.source, names, free_batch), opset)
     if isinstance(job.source, TorchSource):

@@ -39,15 +39,15 @@ class Placer(ABC):
 
     def place(self) -> dict[str, str]:
         """Edit the model. Returns the ONNX name of each activation on its grid."""
-        plan = self.job.quantization
-        for name, bias in plan.biases.items():
-            self._place_bias(name, bias)
-        for name, coded in plan.weights.items():
-            self._place_constant(self.values[name], coded)
-        placed = {
-            name: self._place_activation(self.values[name], grid, name in plan.rounded)
-            for name, grid in plan.activations.items()
-        }
+        plan, placed = self.job.quantization, {}
+        for name in self.values:  # in one order, so that a plan always gives one file
+            if name in plan.weights:
+                self._place_constant(self.values[name], plan.weights[name])
+            elif name in plan.biases:
+                self._place_bias(name, plan.biases[name])
+            elif name in plan.activations:
+                grid, rounded = plan.activations[name], name in plan.rounded
+                placed[name] = self._place_activation(self.values[name], grid, rounded)
         self.finish()
         self.editor.graph.sort()
         self.editor.tidy()
@@ -83,7 +83,7 @@ class Placer(ABC):
         old = self.values[name]
         if grid := self.job.bias_grids.get(name):
             self._place_constant(old, Coded((bias.double() / grid.scale).round(), grid))
-        elif name not in self.job.quantization.weights:
+        else:
             self._hand_over(old, self.stored(self.vacate(old), bias.numpy()))
 
     def _place_constant(self, old: ir.Value, coded: Coded) -> None:

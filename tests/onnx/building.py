@@ -41,14 +41,24 @@ def kernel_elements(graph):
     return sum(graph.tensors[name].elements for name in names)
 
 
-def run(model, feeds, optimize=True):
+def session(model, optimize):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = 1
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     content = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return onnxruntime.InferenceSession(content, options).run(None, feeds)
+    return onnxruntime.InferenceSession(content, options)
+
+
+def run(model, feeds, optimize=True):
+    return session(model, optimize).run(None, feeds)
+
+
+def run_each(model, name, samples, optimize):
+    """The first output of a model whose batch is fixed at one."""
+    runner = session(model, optimize)
+    return np.concatenate([runner.run(None, {name: sample[None]})[0] for sample in samples])
 
 
 def draw(graph, samples, seed=1):

@@ -80,6 +80,8 @@ def test_every_form_runs_as_simulated(tmp_path, form):
     assert (result.format, result.file_bytes) == ("onnx", result.path.stat().st_size)
     assert (result.agreement, result.samples) == (1.0, 12)
     assert_runs_as_simulated(job, result.path)
+    read_back = source_of(result.path).graph.tensors["w3"].stored
+    assert (read_back and read_back.bits) == (None if weights is None else weights.get("bits", 8))
 
 
 def test_kernels_are_packed_and_biases_are_int32(tmp_path):
@@ -270,3 +272,9 @@ def test_encodings_list_blocks_channel_by_channel(tmp_path):
 def test_encodings_refuse_what_they_cannot_state(tmp_path, weights, activations, message):
     with pytest.raises(ExportError, match=message):
         export(job_for(network(), weights, activations), tmp_path / "m.encodings")
+
+
+def test_encodings_warn_of_scales_that_aimet_would_overrule(tmp_path):
+    text = "(float[N,2,4,4] x) => (float[N,2,2,2] y) {[p] y = AveragePool<kernel_shape=[3,3]>(x)}"
+    result = export(job_for(build(text)), tmp_path / "m.encodings")
+    assert "the first being 'pool'" in result.warnings[0]

@@ -109,7 +109,7 @@ def _inherit(value: ir.Value, node: ir.Node) -> None:
     bits = min(dtype_of(main).bitwidth, main.meta.get("bits", 64))
     if is_op(node, "DequantizeLinear"):
         value.meta["stored"] = Stored(bits, _size(operand(node, 1)))
-    elif moves_values(node) or is_op(node, "Cast"):
+    elif moves_values(node) or (is_op(node, "Cast", "Sum") and len(node.inputs) == 1):
         value.meta["bits"] = bits
         value.meta["stored"] = main.meta.get("stored")
 

@@ -16,6 +16,7 @@ from mpplanner.readers.onnx.editing import attribute, describe, name_of, results
 
 SMALL = 256  # values up to this many elements may decide a shape, and are computed at once
 RUNTIME_IR_VERSION = 10
+_REJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def infer(node: ir.Node, inputs: Mapping[str, Fact], opsets: Mapping[str, int]) 
         found = onnx.shape_inference.infer_node_outputs(
             schema, ir.serde.serialize_node(node), types, data, opset_imports=imports
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except _REJECTIONS as error:
         raise mismatch(node, list(inputs.values()), first_line(error)) from error
     return [_partial(found.get(name_of(value))) for value in results(node)]
 

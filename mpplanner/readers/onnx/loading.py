@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
 from mpplanner.errors import ModelError, first_line
+from mpplanner.readers.onnx.facts import SMALL
 
 OLDEST_OPSET = 7
 
@@ -24,6 +25,7 @@ def load(source: Path | onnx.ModelProto) -> ir.Model:
     _check_header(proto, label)
     try:
         model = ir.serde.deserialize_model(proto)
+        _check_nodes(model.graph)
         if model.functions:
             common.InlinePass()(model)
         for node in model.graph.all_nodes():
@@ -82,6 +84,8 @@ def _check_header(proto: onnx.ModelProto, label: str) -> None:
             "Copy or export it again."
         )
     for entry in proto.opset_import:
+        if not isinstance(entry.domain, str):
+            raise ModelError(f"{label} is damaged: an opset's name is not text. Copy it again.")
         if entry.domain not in ("", "ai.onnx"):
             continue
         entry.domain = ""
@@ -97,10 +101,20 @@ def _check_header(proto: onnx.ModelProto, label: str) -> None:
             )
 
 
+def _check_nodes(graph: ir.Graph) -> None:
+    for node in graph.all_nodes():
+        values = (value for value in (*node.inputs, *node.outputs) if value is not None)
+        texts = (node.op_type, node.domain, node.name or "", *node.attributes)
+        if not all(isinstance(text, str) for text in (*texts, *(v.name for v in values))):
+            raise ValueError("a name is not text")  # protobuf gives bytes for broken UTF-8
+        if any(each.is_ref() or each.value is None for each in node.attributes.values()):
+            raise ValueError(f"an attribute of {node.op_type} has no value")
+
+
 def _check_filled(name: str, tensor: ir.serde.TensorProtoTensor, label: str) -> None:
     """Only small tensors are decoded: sizing does not read weights."""
     try:
-        if tensor.size <= 64:
+        if tensor.size <= SMALL:
             tensor.numpy()
     except (ValueError, TypeError) as error:
         raise ModelError(

@@ -162,10 +162,10 @@ def _softmax(node: ir.Node, reading: Reading) -> Reading:
     return Reading(reading.op, reading.inputs, {"axis": axis})
 
 
-def _power(node: ir.Node, reading: Reading) -> Reading:
-    exponent = operand(node, 1)
-    is_setting = is_known(exponent) and math.prod(shape_of(exponent)) == 1
-    return Reading("pow", reading.inputs[:1], {}) if is_setting else reading
+def _arithmetic(node: ir.Node, reading: Reading) -> Reading:
+    """A plain number, as in `x * 0.5`, is a setting of the op."""
+    tensors = (v for v in reading.inputs if v is not None and (shape_of(v) or not is_known(v)))
+    return Reading(reading.op, tuple(tensors), {})
 
 
 def _rows(op: str, names: str, slots: tuple[int, ...] | None = (0,)) -> dict[str, Row]:
@@ -173,6 +173,7 @@ def _rows(op: str, names: str, slots: tuple[int, ...] | None = (0,)) -> dict[str
 
 
 _SAME_NAME = "Relu Elu Gelu Mish Softplus HardSwish Sigmoid Tanh Abs Neg Exp Log Sqrt Sin Cos Erf"
+_ARITHMETIC = "Add Sub Mul Div Pow Where"
 
 ROWS: dict[str, Row] = {
     "Conv": Row("conv", None, _convolution),
@@ -196,9 +197,9 @@ ROWS: dict[str, Row] = {
     "Tile": Row("expand", (0,), _copy),
     "Softmax": Row("softmax", (0,), _softmax),
     "LogSoftmax": Row("log_softmax", (0,), _softmax),
-    "Pow": Row("pow", None, _power),
     **{name: Row(name.lower(), (0,)) for name in _SAME_NAME.split()},
-    **{name: Row(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Where", "Concat")},
+    **{name: Row(name.lower(), None, _arithmetic) for name in _ARITHMETIC.split()},
+    "Concat": Row("concat"),
     **_rows("reshape", "Reshape Flatten Squeeze Unsqueeze Identity Dropout"),
     **_rows("rearrange", "DepthToSpace SpaceToDepth ReverseSequence Trilu CenterCropPad"),
     **_rows("gather", "GatherElements GatherND Compress", None),

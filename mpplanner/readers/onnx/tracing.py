@@ -84,7 +84,7 @@ class Trace:
 
     def _replacement(self, node: ir.Node) -> ir.Graph | None:
         if is_op(node, "If") and (condition := self[node.inputs[0]].small) is not None:
-            return attribute(node, "then_branch" if condition.all() else "else_branch")
+            return _body(node, "then_branch" if condition.all() else "else_branch")
         if is_op(node, "Attention"):  # written out, so that its products and scores count
             return definition(self.editor, node, [self[v] if v else None for v in node.inputs])
         return None
@@ -157,7 +157,7 @@ class Trace:
         return facts.Partial(value.dtype, tuple(sizes)).complete()
 
     def _branches(self, node: ir.Node) -> list[Fact]:
-        taken, other = (self._enter(attribute(node, k), []) for k in ("then_branch", "else_branch"))
+        taken, other = (self._enter(_body(node, k), []) for k in ("then_branch", "else_branch"))
         pairs = zip(taken, other, strict=True)
         return [max(pair, key=lambda fact: fact.elements) for pair in pairs]
 
@@ -172,7 +172,7 @@ class Trace:
         self.trips[name_of(node)] = trips
         before = [self[value] for value in node.inputs[2:]]
         counters = [Fact(ir.DataType.INT64, ()), Fact(ir.DataType.BOOL, ())]
-        outputs = self._enter(attribute(node, "body"), [*counters, *before])[1:]
+        outputs = self._enter(_body(node, "body"), [*counters, *before])[1:]
         after, collected = outputs[: len(before)], outputs[len(before) :]
         if [fact.shape for fact in before] != [fact.shape for fact in after]:
             self.guesses[name_of(node)] = (
@@ -192,7 +192,7 @@ class Trace:
             trips = shape.pop(axis)
             inputs[states + index] = replace(inputs[states + index], shape=tuple(shape))
         self.trips[name_of(node)] = trips
-        outputs = self._enter(attribute(node, "body"), inputs)
+        outputs = self._enter(_body(node, "body"), inputs)
         for index, axis in enumerate(
             attribute(node, "scan_output_axes", [0] * len(outputs[states:]))
         ):
@@ -200,3 +200,10 @@ class Trace:
             shape.insert(axis % (len(shape) + 1), trips)
             outputs[states + index] = replace(outputs[states + index], shape=tuple(shape))
         return outputs
+
+
+def _body(node: ir.Node, name: str) -> ir.Graph:
+    body = attribute(node, name)
+    if not isinstance(body, ir.Graph):
+        raise ModelError(f"{describe(node)} has no {name}. Export the model again.")
+    return body

@@ -21,6 +21,7 @@ from mpplanner.readers.onnx.editing import (
     results,
     shape_of,
 )
+from mpplanner.readers.onnx.settings import settings
 from mpplanner.readers.onnx.table import Reading, read_node
 
 
@@ -57,7 +58,7 @@ def translate(graph: ir.Graph, trips: Mapping[str, int]) -> Translation:
             op=reading.op,
             inputs=tuple("" if value is None else name_of(value) for value in inputs),
             outputs=tuple(map(name_of, outputs)),
-            attrs=reading.attrs,
+            attrs=reading.attrs | (settings(reading.op, main) if len(parts) == 1 else {}),
             source_op="+".join(".".join(filter(None, (p.domain, p.op_type))) for p in parts),
             module=name_of(main).strip("/").rpartition("/")[0],
         )
