@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -11,3 +12,9 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("third-party test data is not present at ../shared/data")
     return SHARED_DATA
+
+
+def pytest_configure(config):
+    """Parallel workers that each spin a thread per core slow one another many times over."""
+    if hasattr(config, "workerinput"):
+        os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"

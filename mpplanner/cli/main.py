@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import mpplanner
-from mpplanner.cli import search, size, targets
+from mpplanner.cli import search, size, sweep, targets
 from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, print_json, warn
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
 
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(size.size)
 app.command()(search.search)
+app.command()(sweep.sweep)
 app.command()(targets.targets)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,9 +11,9 @@ from typer import Context, Option
 
 from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import print_json, say, to_json, warn
+from mpplanner.cli.terminal import print_json, say, warn
 from mpplanner.errors import DataError
-from mpplanner.files import check_writable, write_atomically
+from mpplanner.files import check_writable
 from mpplanner.search.config import SearchConfig
 
 if TYPE_CHECKING:
@@ -48,28 +47,29 @@ def search(
     search_options: SearchOptions,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
     format: Annotated[
-        str, Option(help="Of the model under --out: onnx, qonnx or encodings.")
-    ] = "onnx",
+        str | None, Option(help="Of the model under --out: onnx, qonnx, encodings or imx500.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Choose each tensor's width so that the model fits, and measure what that costs."""
     from mpplanner import api
-    from mpplanner.cli import inputs, parsing
-    from mpplanner.export.formats import format_named
+    from mpplanner.cli import inputs, outputs, parsing
+    from mpplanner.report.writing import write_reports
 
     if data_options.data is None:
         raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
     budget = parsing.parse_budget(budget_options)
     config = SearchConfig(**vars(search_options), progress=sys.stderr.isatty())
-    file_name = f"model{format_named(format).suffixes[0]}"
     if out is not None:
         check_writable(out)
     prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
+    format = outputs.format_for(prepared, format) if out else ""
     plan = api.search(prepared, data, target_ru=budget, config=config)
-    written = [] if out is None else [*_write(plan, out), config_file.save(context, out)]
-    with warnings.catch_warnings(action="ignore"):  # the result lists them
-        exported = None if out is None else plan.export(out / file_name, format)
-    if exported is not None:
+    written, exported = [], None
+    if out is not None:
+        written += [*outputs.write_plan(plan, out), *write_reports(plan._subject, out)]
+        written.append(config_file.save(context, out))
+        exported = outputs.write_model(plan, out, format)
         written += [exported.path, *exported.companions]
     if json:
         files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}
@@ -78,16 +78,6 @@ def search(
         _print(plan, written)
         if exported is not None:
             _print_export(exported)
-
-
-def _write(plan: Plan, folder: Path) -> list[Path]:
-    from mpplanner.report.writing import write_reports
-
-    return [
-        plan.save(folder / "model.plan"),
-        write_atomically(folder / "plan.json", to_json(plan.to_dict())),
-        *write_reports(plan._subject, folder),
-    ]
 
 
 def _print(plan: Plan, written: list[Path]) -> None:
