@@ -27,20 +27,24 @@ class Field:
     name: str
     kind: str | Mapping[int, str] = ""
     default: int = 0
+    keeps_empty: bool = False  # readers expect this vector even when it has no elements
 
 
 Schema = Mapping[str, Sequence[Field]]
 
 
-def decode(data: bytes, schema: Schema, root: str) -> SimpleNamespace:
-    """The root table. Absent tables are None, absent vectors empty; arrays are views of `data`."""
-    decoder = _Decoder(data, schema)
+def decode(data: bytes, schema: Schema, root: str, strict: bool = False) -> SimpleNamespace:
+    """The root table. Absent tables are None, absent vectors empty; arrays are views of `data`.
+
+    `strict` refuses a table that holds fields beyond the schema's.
+    """
+    decoder = _Decoder(data, schema, strict)
     return decoder.table(decoder.follow(0), root)
 
 
 class _Decoder:
-    def __init__(self, data: bytes, schema: Schema) -> None:
-        self.data, self.schema = data, schema
+    def __init__(self, data: bytes, schema: Schema, strict: bool) -> None:
+        self.data, self.schema, self.strict = data, schema, strict
         self.tables_left = len(data) // 4
 
     def scalar(self, code: str, at: int) -> Any:
@@ -60,6 +64,9 @@ class _Decoder:
             raise MalformedError("it lists more tables than it has room for")
         vtable = at - self.scalar("i", at)
         slots = self.scalar("H", vtable) // 2 - 2
+        beyond = range(len(self.schema[name]), slots if self.strict else 0)
+        if any(self.scalar("H", vtable + 4 + 2 * slot) for slot in beyond):
+            raise MalformedError(f"one of its {name} tables has a field that is not known here")
         values: dict[str, Any] = {}
         previous = None
         for slot, field in enumerate(self.schema[name]):

@@ -13,6 +13,19 @@ Readers translate their own operators into these. Inputs and attributes, where t
 | lstm, gru, rnn | data, then any | input_kernels, hidden_kernels, biases: input slots |
 | softmax, log_softmax | data | axis (-1) |
 | subgraph | any | macs per sample, inner_elements alive inside it at the peak |
+| max_pool, avg_pool | data | kernel, strides, dilations, pads, counts_pads |
+| mean, sum | data | axes |
+| transpose | data | perm |
+| concat, split | data | axis |
+| slice | data | spans: (start, count, step) for each axis of the data |
+| pad | data | pads, value |
+| resize | data | mode (nearest, linear), coordinates (asymmetric, half_pixel, align_corners) |
+| add, sub, mul, div | one or two operands | scalar: the second, if it is a number; reversed |
+| clip, leaky_relu, hardsigmoid | data | bounds; alpha; alpha and beta |
+| prelu | data, slopes | axis along which a vector of slopes runs; otherwise they broadcast |
+
+The rows from max_pool on serve a device's file. A node that they cannot describe, such as a
+reflecting pad, lacks those attributes or has `variant` set.
 
 A convolution's data is channels-first, and its kernel (out, in / groups, ...) or, transposed,
 (in, out / groups, ...). Other layouts set `channels_last`, and `out_axis` and `in_axis`.

@@ -1,0 +1,106 @@
+"""The tensors and operators of a file that is yet to get its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpplanner.formats.tflite.conversion.views import Axes, Shape
+from mpplanner.graph.model import Node
+
+Arrange = Callable[[np.ndarray], np.ndarray]
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Activation:
+    """It has the grid of the graph's tensor `like`, with that scale times `stretch`.
+
+    With `fixed_range` it has only that tensor's width.
+    """
+
+    shape: Shape
+    like: str
+    stretch: float = 1
+    fixed_range: Range | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A graph's kernel in the file's layout, where its channels run along `axis`."""
+
+    shape: Shape
+    source: str
+    arrange: Arrange
+    axis: int = 0
+    is_gain: bool = False  # one factor per channel, which then gets a scale of its own
+
+
+@dataclass(frozen=True)
+class Bias:
+    """Counts of the scales of two operands. Without a `source` it is zero."""
+
+    shape: Shape
+    source: str
+    data: str
+    kernel: str
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A graph's constant, or a number, as wide as the activation `beside`, if one is named."""
+
+    shape: Shape
+    source: str | float
+    arrange: Arrange
+    beside: str
+    shares_grid: bool = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Integers such as a shape or axes."""
+
+    shape: Shape
+    values: tuple[int, ...]
+
+
+Operand = Activation | Kernel | Bias | Constant | Setting
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`node.source_op` is the operator's name in the schema."""
+
+    node: Node
+    options: Mapping[str, Any]
+    fused: Node | None = None  # the graph's activation that it applies
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output: the graph's tensor `name`, held in `buffer` with its axes as `axes`."""
+
+    name: str
+    buffer: str
+    axes: Axes
+
+
+@dataclass(frozen=True)
+class Refusal:
+    node: Node
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion:
+    """It is complete only if there are no `refusals`."""
+
+    operands: Mapping[str, Operand]
+    operators: tuple[Operator, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    refusals: tuple[Refusal, ...]

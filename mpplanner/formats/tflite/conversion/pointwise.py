@@ -1,0 +1,153 @@
+"""Activations and arithmetic."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpplanner.formats.tflite import schema
+from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
+from mpplanner.formats.tflite.conversion.parts import Constant, Range
+from mpplanner.formats.tflite.conversion.views import Axes, Shape, arranged, held_axes
+from mpplanner.formats.tflite.conversion.windows import fused
+from mpplanner.graph.model import Node
+
+UNARY = {
+    "relu": "RELU",
+    "relu6": "RELU6",
+    "leaky_relu": "LEAKY_RELU",
+    "hardswish": "HARD_SWISH",
+    "abs": "ABS",
+    "sigmoid": "LOGISTIC",
+    "tanh": "TANH",
+}
+# The only output grids that these operators have.
+FIXED_RANGES: dict[str, Range] = {"sigmoid": (0, 1), "softmax": (0, 1), "tanh": (-1, 1)}
+
+
+def emit_function(draft: Draft, operator: str, op: str, data: str, **options: Any) -> str:
+    """Requantizes the result if it shares a grid that the operator cannot give."""
+    shape, fixed = draft.operands[data].shape, FIXED_RANGES.get(op)
+    result = draft.emit(operator, op, [data], draft.result(shape, fixed_range=fixed), **options)
+    if fixed in (None, draft.ranges[draft.output]):
+        return result
+    return draft.emit("QUANTIZE", "quantize", [result], draft.result(shape))
+
+
+def _in_same_order(draft: Draft, result: str) -> None:
+    draft.views[draft.output] = replace(draft.view(draft.node.inputs[0]), buffer=result)
+
+
+def unary(draft: Draft) -> None:
+    op, data = draft.node.op, draft.view(draft.node.inputs[0]).buffer
+    options = {"alpha": draft.attr("alpha")} if op == "leaky_relu" else {}
+    if op == "relu6":  # RELU6 does not rescale, so an addition of zero does the work
+        inputs, result = [data, draft.number(0, data)], draft.result(draft.operands[data].shape)
+        draft.emit("ADD", "add", inputs, result, activation=schema.ACTIVATIONS.index(op))
+    else:
+        result = emit_function(draft, UNARY[op], op, data, **options)
+    _in_same_order(draft, result)
+
+
+def silu(draft: Draft) -> None:
+    data = draft.view(draft.node.inputs[0]).buffer
+    shape = draft.operands[data].shape
+    gate = draft.result(shape, fixed_range=FIXED_RANGES["sigmoid"])
+    draft.emit("LOGISTIC", "sigmoid", [data], gate)
+    _in_same_order(draft, draft.emit("MUL", "mul", [data, gate], draft.result(shape)))
+
+
+def hardsigmoid(draft: Draft) -> None:
+    """relu6(x + 3) / 6, rounded once: the sum's grid is the output's, six times as coarse."""
+    if not math.isclose(draft.attr("alpha"), 1 / 6, rel_tol=1e-3) or draft.attr("beta") != 0.5:
+        raise UnsupportedError("only the slope 1/6 and the offset 0.5 can be written")
+    data = draft.view(draft.node.inputs[0]).buffer
+    shape, relu6 = draft.operands[data].shape, schema.ACTIVATIONS.index("relu6")
+    total = draft.result(shape, stretch=6)
+    draft.emit("ADD", "add", [data, draft.number(3, data)], total, activation=relu6)
+    inputs = [total, draft.number(1 / 6, data)]
+    _in_same_order(draft, draft.emit("MUL", "mul", inputs, draft.result(shape)))
+
+
+def clip(draft: Draft) -> None:
+    data = draft.view(draft.node.inputs[0]).buffer
+    rescaled = draft.result(draft.operands[data].shape)
+    _in_same_order(draft, draft.emit("QUANTIZE", "quantize", [data], rescaled))
+    clamp_output(draft, draft.node)
+
+
+def clamp_output(draft: Draft, node: Node) -> None:
+    """Apply a clip's bounds to the output, which is on its grid already."""
+    if node.op != "clip" or "bounds" not in node.attrs:
+        raise UnsupportedError(f"the file cannot join it with {node.source_op or node.op}")
+    view = draft.views[draft.output]
+    data = view.buffer
+    for op, bound in zip(("maximum", "minimum"), node.attrs["bounds"], strict=True):
+        if math.isfinite(bound):
+            inputs = [data, draft.number(bound, data, shares_grid=True)]
+            data = draft.emit(op.upper(), op, inputs, draft.result(draft.operands[data].shape))
+    draft.views[draft.output] = replace(view, buffer=data)
+
+
+def constant(draft: Draft, name: str, shape: Shape, axes: Axes, **kind: Any) -> str:
+    """A graph's constant, seen as `shape`, in the order of a buffer."""
+
+    def arrange(values: np.ndarray) -> np.ndarray:
+        return values.reshape(shape).transpose(held_axes(axes))
+
+    operand = Constant(arranged(shape, axes), name, arrange, **kind)
+    return draft.add(name, operand, own_name=not operand.shares_grid)
+
+
+def _widened(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + shape
+
+
+def binary(draft: Draft) -> None:
+    """Every operand takes the order of axes that the largest one has."""
+    node, shape = draft.node, draft.shape(draft.output)
+    names = [*node.inputs, *([node.attrs["scalar"]] if "scalar" in node.attrs else [])]
+    if len(names) != 2 or node.attrs.get("variant"):
+        raise UnsupportedError("the file has no operator for this variant of it")
+    views = {
+        name: draft.view(name).reshaped(_widened(draft.shape(name), len(shape)))
+        for name in draft.graph.variable_inputs(node)
+    }
+    axes = draft.axes_of(max(views.values(), key=lambda view: math.prod(view.shape)))
+    buffers = {name: draft.held(view, axes) for name, view in views.items()}
+    beside, selects = next(iter(buffers.values())), node.op in ("maximum", "minimum")
+
+    def operand(name: Any) -> str:
+        if not isinstance(name, str):
+            return draft.number(float(name), beside)
+        widened = _widened(draft.shape(name), len(shape))
+        return buffers.get(name) or constant(
+            draft, name, widened, axes, beside=beside, shares_grid=selects
+        )
+
+    inputs, op = [operand(name) for name in names], node.op
+    if op == "div":
+        op, divisor = "mul", draft.operands[inputs[1]]
+        if not isinstance(divisor, Constant) or math.prod(divisor.shape) > 1:
+            raise UnsupportedError("only a division by one constant can be written")
+        draft.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
+    inputs = inputs[::-1] if node.attrs.get("reversed") else inputs
+    options = {} if selects else {"activation": fused(draft), "pot_scale_int16": False}
+    result = draft.emit(op.upper(), op, inputs, draft.result(arranged(shape, axes)), **options)
+    draft.finish(result, axes)
+
+
+def prelu(draft: Draft) -> None:
+    view, slopes = draft.view(draft.node.inputs[0]), draft.node.inputs[1]
+    if not draft.graph.is_constant(slopes):
+        raise UnsupportedError("its slopes are computed at run time")
+    rank, axes = len(view.shape), draft.axes_of(view)
+    trailing = (1,) * (rank - 1 - draft.node.attrs.get("axis", rank))
+    shape = _widened(draft.shape(slopes) + trailing, rank)
+    inputs = [draft.held(view, axes), constant(draft, slopes, shape, axes, beside="")]
+    draft.finish(
+        draft.emit("PRELU", "prelu", inputs, draft.result(arranged(view.shape, axes))), axes
+    )

@@ -1,0 +1,114 @@
+"""The rule for each op, and the walk over a graph that applies them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from mpplanner.formats.tflite.conversion import movement, pointwise, windows
+from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
+from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Port, Range, Refusal
+from mpplanner.formats.tflite.conversion.views import Axes, arranged, channels_last, natural
+from mpplanner.graph.model import Graph, Node
+
+RULES: Mapping[str, Callable[[Draft], None]] = {
+    "conv": windows.conv,
+    "conv_transpose": windows.conv_transpose,
+    "linear": windows.linear,
+    "batch_norm": windows.batch_norm,
+    **dict.fromkeys(("max_pool", "avg_pool"), windows.pool),
+    **dict.fromkeys(pointwise.UNARY, pointwise.unary),
+    **dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum"), pointwise.binary),
+    "silu": pointwise.silu,
+    "hardsigmoid": pointwise.hardsigmoid,
+    "clip": pointwise.clip,
+    "prelu": pointwise.prelu,
+    "reshape": movement.reshape,
+    "transpose": movement.transpose,
+    "pad": movement.pad,
+    "slice": movement.slice_,
+    "split": movement.split,
+    "concat": movement.concat,
+    "resize": movement.resize,
+    **dict.fromkeys(("mean", "sum"), movement.reduction),
+    "softmax": movement.softmax,
+}
+_CHANNELS_FIRST = ("conv", "conv_transpose", "batch_norm", "max_pool", "avg_pool", "resize")
+_OTHER_AXES = ("reshape", "transpose", "linear", "mean", "sum")
+
+
+def convert(
+    graph: Graph, fusions: Iterable[Sequence[Node]], ranges: Mapping[str, Range | None]
+) -> Conversion:
+    """`ranges` lists every quantized activation, with its range if the target fixes it."""
+    draft, refusals, inputs = Draft(graph, ranges), [], []
+    for draft.output in graph.inputs:
+        axes = _input_axes(graph, draft.output)
+        inputs.append(Port(draft.output, _declare(draft, axes), axes))
+    for nodes in fusions:
+        try:
+            _convert(draft, nodes)
+        except UnsupportedError as error:
+            refusals.append(Refusal(nodes[0], str(error)))
+            for draft.output in nodes[-1].outputs:
+                _declare(draft, natural(len(draft.shape(draft.output))))
+    outputs = []
+    for name in () if refusals else graph.outputs:
+        draft.node, draft.output = graph.producers.get(name) or Node(name, "reshape", (), ()), name
+        try:
+            outputs.append(_output(draft, name))
+        except UnsupportedError:
+            refusals.append(
+                Refusal(draft.node, "its output is not a tensor that the file can give")
+            )
+    parts = (tuple(draft.operators), tuple(inputs), tuple(outputs))
+    return Conversion(draft.operands, *parts, tuple(refusals))
+
+
+def _declare(draft: Draft, axes: Axes) -> str:
+    buffer = draft.result(arranged(draft.shape(draft.output), axes))
+    if draft.output in draft.ranges:
+        draft.finish(buffer, axes)
+    return buffer
+
+
+def _convert(draft: Draft, nodes: Sequence[Node]) -> None:
+    node, *activations = nodes
+    draft.node, draft.output = node, nodes[-1].outputs[0]
+    draft.activation = activations[0] if activations else None
+    if node.op not in RULES or len(activations) > 1:
+        raise UnsupportedError("mpplanner writes no TFLite operator for it")
+    if draft.output not in draft.ranges:
+        raise UnsupportedError("its output is not quantized")
+    first = len(draft.operators)
+    RULES[node.op](draft)
+    if draft.activation is not None:
+        pointwise.clamp_output(draft, draft.activation)
+    for at, operator in enumerate(draft.operators[first:], first):
+        if activations and operator.options.get("activation"):
+            draft.operators[at] = replace(operator, fused=activations[0])
+
+
+def _input_axes(graph: Graph, name: str) -> Axes:
+    """Channels go last if the input reaches a window with its axes as they are."""
+    rank, seen, waiting = len(graph.tensors[name].shape), {name}, [name]
+    while waiting:
+        for node in graph.consumers[waiting.pop()]:
+            if node.op in _CHANNELS_FIRST:
+                return channels_last(rank)
+            same_rank = {n for n in node.outputs if len(graph.tensors[n].shape) == rank}
+            if node.op not in _OTHER_AXES:
+                waiting += same_rank - seen
+                seen |= same_rank
+    return natural(rank)
+
+
+def _output(draft: Draft, name: str) -> Port:
+    """A picture that the last operator leaves as NHWC stays so; all else has the model's order."""
+    view = draft.view(name)
+    axes, operand = channels_last(len(view.shape)), draft.operands[view.buffer]
+    assert isinstance(operand, Activation)
+    is_picture = view.lies_as(axes) and arranged(view.shape, axes) == operand.shape
+    if not is_picture or (view.is_contiguous and view.shape == operand.shape):
+        axes = natural(len(view.shape))
+    return Port(name, draft.held(view, axes), axes)
