@@ -212,10 +212,14 @@ def _constants(graph: Graph) -> list[tuple[str, int]]:
 
 
 def _smallest_board(subject: Subject) -> _Change | None:
-    """The built-in device with the least RAM that runs the model at single precision."""
+    """The built-in device with the least RAM that runs the model at single precision.
+
+    A target that leaves either memory open would hold anything, so it is no candidate.
+    """
     own = subject.prepared.tpc
     holds = all(limit.holds(subject.widths) for limit in subject.limits if limit.memory)
-    boards = {name: tpc for name in builtin_names() if device_memories(tpc := load_tpc(name))}
+    targets = {name: load_tpc(name) for name in builtin_names()}
+    boards = {name: tpc for name, tpc in targets.items() if math.inf not in _capacity(tpc)}
     for name, tpc in sorted(boards.items(), key=lambda item: _capacity(item[1])):
         if holds and not subject.sizing.unsupported and _capacity(tpc) >= _capacity(own):
             return None
@@ -226,15 +230,11 @@ def _smallest_board(subject: Subject) -> _Change | None:
         candidates, widths = prepared.candidates, single_precision(prepared.candidates)
         limits = device_limits(prepared.deployed)
         if keeps(candidates, limits, widths) and not find_gaps(candidates):
-            needs = (
-                f"{units.brief(limit.used(widths), units.BYTES)} of its "
-                f"{units.brief(limit.amount, units.BYTES)} of {limit.memory}"
-                for limit in limits
-            )
+            pools = (f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
             return _Change(
-                f"The smallest built-in device that holds it is {name}",
-                f"At single precision it takes {' and '.join(needs)}.",
-                "The rest of the firmware needs memory too: see --reserve-flash and --reserve-ram.",
+                f"Use {name}, the smallest built-in device that holds it",
+                f"It offers {' and '.join(pools)}, enough at single precision. {tpc.description}",
+                "The rest of the firmware needs memory too, and is not counted.",
                 ("--target", name),
                 None,
                 prepared,

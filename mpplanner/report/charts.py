@@ -17,6 +17,7 @@ from mpplanner.report.tables import BY_FIELD
 from mpplanner.text import one_line
 
 _FEW = 300  # beyond this many marks, none is wide enough to point at
+_INTENSITY = "MACs per byte of traffic"
 _KINDS = {"weight": "Weights", "activation": "Outputs"}
 
 
@@ -115,7 +116,7 @@ def _widths(layers: Sequence[Record], kind: str) -> Chart | None:
     ticks = [(float(bits), str(bits)) for bits in sorted({0, *widths})]
     is_scored = any(scores)
     upper_x = replace(x, ticks=(), title="") if is_scored else x
-    plot = Plot(upper_x, Axis(0, max(8, *widths), ticks, "Bits"), 90)
+    plot = Plot(upper_x, Axis(0, max(8, *widths), ticks, "Bits"), 90 if len(ticks) > 2 else 36)
     names = [_name(layer["name"]) for layer in layers]
     tips = [f"{name}: {bits} bits" for name, bits in zip(names, widths, strict=True)]
     _bars(plot, [(bits, "c0") for bits in widths], tips)
@@ -143,40 +144,43 @@ def _roofline(document: Record) -> Chart | None:
     roof = document["roofline"]
     xs = [layer["macs"] / layer["traffic_fused"] for layer in layers]
     ys = [layer["macs"] / (layer["latency"] or 1) for layer in layers]
+    legend: list[tuple[str, str]] = []
     if roof is None:
-        plot = Plot(log_axis(xs, si, "MACs per byte of traffic"), log_axis(ys, si, "MACs"), 220)
+        plot = Plot(log_axis(xs, si, _INTENSITY), log_axis(ys, si, "MACs"), 220)
         title = "Arithmetic and traffic"
-        caption = (
-            "The target states no speed, so there is no roofline. Memory limits those at left."
-        )
+        caption = "The target states no speed, so there is no roofline to set the layers against."
     else:
-        plot = _roof(roof, xs, ys)
+        plot, slopes = _roof(roof, xs, ys)
+        legend = [("c0", "compute-bound"), ("hot", "memory-bound"), *slopes]
         title = "Roofline"
-        caption = "Estimated from the target's throughput and bandwidths, not measured."
+        caption = (
+            "Estimated from the target's throughput and bandwidths, not measured. "
+            "A layer uses RAM and flash at once, so it may lie above the slope of either."
+        )
     for layer, x, y in zip(layers, xs, ys, strict=True):
         tip = f"{_name(layer['name'])}: {x:.3g} MACs per byte" if len(layers) <= _FEW else ""
-        plot.dot(x, y, "c1" if layer["bound"] == "memory" else "c0", tip)
-    legend = [("c0", "compute-bound"), ("c1", "memory-bound")] if roof else []
+        plot.dot(x, y, "hot" if layer["bound"] == "memory" else "c0", tip)
     return Chart(title, caption, [plot.render(f"{title}, one point per layer")], legend)
 
 
-def _roof(roof: Record, xs: Sequence[float], ys: Sequence[float]) -> Plot:
-    peak = roof["macs_per_second"]
-    slopes = {"RAM": roof["ram_bandwidth"], "flash": roof["flash_bandwidth"]}
-    if slopes["RAM"] == slopes["flash"]:
-        slopes = {"memory": slopes["RAM"]}
+def _roof(
+    roof: Record, xs: Sequence[float], ys: Sequence[float]
+) -> tuple[Plot, list[tuple[str, str]]]:
+    """The plot with its roof drawn, and the legend of its slopes."""
+    peak, ram, flash = roof["macs_per_second"], roof["ram_bandwidth"], roof["flash_bandwidth"]
+    slopes = {"RAM and flash": ram} if ram == flash else {"RAM": ram, "flash": flash}
     ridges = {name: peak / bandwidth for name, bandwidth in slopes.items() if bandwidth}
     corners = [ridge * factor for ridge in ridges.values() for factor in (0.5, 2)]
-    x = log_axis([*xs, *corners], si, "MACs per byte of traffic")
+    x = log_axis([*xs, *corners], si, _INTENSITY)
     y = log_axis([*ys, peak * 1.3, peak / 4], si, "MACs per second")
-    plot = Plot(x, y, 220)
+    plot, legend = Plot(x, y, 220), []
     plot.line((min(ridges.values(), default=x.low), x.high), (peak, peak), "roof")
     plot.label(x.high, peak, f"{si(peak)} MACs/s")
-    for name, ridge in ridges.items():
+    for style, (name, ridge) in zip(("c1", "c2"), ridges.items(), strict=False):
         start = max(x.low, y.low / slopes[name])
-        plot.line((start, ridge), (start * slopes[name], peak), "roof")
-        plot.label(ridge, peak, name)
-    return plot
+        plot.line((start, ridge), (start * slopes[name], peak), style)
+        legend.append((f"{style} stroke", f"{name}, {si(slopes[name])}B/s"))
+    return plot, legend
 
 
 def _frontier(document: Record) -> Chart | None:
@@ -197,7 +201,7 @@ def _frontier(document: Record) -> Chart | None:
     plot = Plot(x, log_axis(losses, "{:g}".format, loss_name), 220)
     for ends in zip(pairwise(xs), pairwise(losses), strict=True):
         plot.line(*ends, "c0")
-    for point in points:
+    for point in sorted(points, key=lambda point: point["reported"]):
         tip = f"{units.show(point['used'], metric.unit)}: {loss_name} {point['loss']:.4g}"
         is_own = point["reported"]
         plot.dot(point["used"], point["loss"], "hot" if is_own else "c0", tip, 6 if is_own else 4)

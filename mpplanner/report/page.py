@@ -14,6 +14,12 @@ from mpplanner.report.tables import BY_FIELD, Shorten, Table
 from mpplanner.text import one_line
 
 _DEPLOYED_TITLES = {"weights_memory": "Flash", "activation_memory": "RAM"}
+_NOUNS = {
+    "weights_memory": "weights",
+    "activation_memory": "activations",
+    "bops": "arithmetic",
+    "latency": "latency",
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Gauge:
     headline: str
     used: str
     parts: Sequence[tuple[str, int]]
-    limits: Sequence[str]
+    limits: Sequence[tuple[str, str]]  # each limit, and the margin to it
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class Tip:
     saving: str
     tags: Sequence[str]
     risk: str
-    flags: str
+    flags: Sequence[str]  # each with its value, quoted for a shell
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,9 @@ def make_page(document: Record, brief: bool = False) -> Page:
         gauges=[_gauge(resource) for resource in document["resources"]],
         facts=[*_fidelity(document), *_memory_facts(document, shorten), _exactness(document)],
         cautions=list(_cautions(document, shorten)),
-        tips=None if advice is None else [_tip(item) for item in advice],
+        tips=None
+        if advice is None
+        else [_tip(item, document["verdict"] == "fits") for item in advice],
         tables=listed,
     )
 
@@ -125,10 +133,9 @@ def _gauge(resource: Record) -> Gauge:
     limits = []
     for limit in resource["limits"]:
         amount, headroom = limit["amount"], limit["headroom"]
-        share = f" ({abs(headroom) / amount:.0%})" if amount else ""
-        margin = f"{units.brief(abs(headroom), unit)}{share} {'over' if headroom < 0 else 'free'}"
-        whose = "The device offers" if limit["set_by"] == "device" else "The budget is"
-        limits.append(f"{whose} {units.brief(amount, unit)}: {margin}")
+        share = f" ({abs(headroom) / amount:.1%})" if amount else ""
+        margin = f"{units.brief(abs(headroom), unit)} {'over' if headroom < 0 else 'free'}{share}"
+        limits.append((f"{limit['set_by'].capitalize()} {units.brief(amount, unit)}", margin))
     return Gauge(
         record=resource,
         title=_title(resource),
@@ -210,27 +217,36 @@ def _cautions(document: Record, shorten: Shorten) -> Iterator[Fact]:
         yield Fact("note", "Note", one_line(note))
 
 
-def _tip(item: Record) -> Tip:
-    changes = [
-        f"{BY_FIELD[field].title.replace('BOPS', 'bit operations').lower()} "
-        f"{'fall' if saving > 0 else 'grow'}{'s' * (field == 'latency')} by "
-        + (units.show if field == item["metric"] else units.brief)(
-            abs(saving), BY_FIELD[field].unit
-        )
-        for field, saving in sorted(item["saving"].items(), key=lambda x: x[0] != item["metric"])
-        if saving and field != "total_memory"
-    ]
-    saving = "; ".join(changes) or "the figures stay as they are"
+def _tip(item: Record, fits_now: bool) -> Tip:
     tags = [
         "exact" if item["exact"] else "estimated",
         "supported" if item["supported"] else "not supported by the target",
-        "then it fits" if item["fits"] else "not enough alone",
     ]
+    if not fits_now:
+        tags.append("then it fits" if item["fits"] else "not enough alone")
+    elif not item["fits"]:
+        tags.append("not within the limits")
+    flags = item["flags"]
     return Tip(
         one_line(item["title"]),
         one_line(item["reason"]),
-        f"{saving[0].upper()}{saving[1:]}.",
+        _saving(item),
         tags,
         item["risk"],
-        one_line(shlex.join(item["flags"])),
+        [one_line(shlex.join(flags[at : at + 2])) for at in range(0, len(flags), 2)],
     )
+
+
+def _saving(item: Record) -> str:
+    """The saving that the item is for, in full; then what else moves."""
+    aim = item["metric"]
+    if aim is None:
+        after = {field: item["after"][field] for field in _DEPLOYED_TITLES}
+        sizes = (f"{units.brief(size, units.BYTES)} of {_NOUNS[f]}" for f, size in after.items())
+        return f"There it takes {' and '.join(sizes)}."
+    text = f"Saves {units.show(item['saving'][aim], units.BYTES)} of {_NOUNS[aim]}"
+    for field, noun in _NOUNS.items():
+        if field != aim and (saving := item["saving"].get(field)):
+            amount = units.brief(abs(saving), BY_FIELD[field].unit)
+            text += f"; {'saves' if saving > 0 else 'adds'} {amount} of {noun}"
+    return text + "."

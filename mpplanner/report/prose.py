@@ -20,9 +20,10 @@ def details(tip: Tip) -> Iterator[Fact]:
     yield Fact("saving", "Saving", f"{tip.saving} ({', '.join(tip.tags)})")
     yield Fact("risk", "Risk", tip.risk)
     if tip.flags:
-        yield Fact("flags", "Apply with", "", command=tip.flags)
+        yield Fact("flags", "Apply with", "", command=" ".join(tip.flags))
 
 
 def _reading(gauge: Gauge) -> str:
     parts = " + ".join(f"{name} {size:,}" for name, size in gauge.parts if size)
-    return ". ".join([f"{gauge.used} = {parts}" if parts else gauge.used, *gauge.limits])
+    limits = map(": ".join, gauge.limits)
+    return ". ".join([f"{gauge.used} = {parts}" if parts else gauge.used, *limits])
