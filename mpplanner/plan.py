@@ -82,10 +82,10 @@ class Plan(Sizing):
         return QuantizedModel(program, source.signature, self._outcome.quantization)
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:
-        """Write the quantized model as "onnx", "qonnx" or "encodings", by default from the suffix.
+        """Write the quantized model in a format that is by default taken from the suffix.
 
-        The file is first run against `apply()`. If they differ, ExportError is raised and nothing
-        is written.
+        The formats are "onnx", "tflite", "c", "imx500", "qonnx" and "encodings". The file is first
+        run against `apply()`. If they differ, ExportError is raised and nothing is written.
         """
         from mpplanner.export.formats import export
         from mpplanner.export.job import Job
@@ -94,7 +94,9 @@ class Plan(Sizing):
         if self._held_out is not None:
             stacks = next(self._held_out.chunks(_CHECKED_SAMPLES))
             samples = {name: torch.from_numpy(stack) for name, stack in stacks.items()}
-        return export(Job(self._prepared.source, self._outcome.quantization, samples), path, format)
+        deployment = self._prepared, self._outcome.widths
+        job = Job(self._prepared.source, self._outcome.quantization, samples, deployment)
+        return export(job, path, format)
 
     def report(self, path: StrPath) -> Path:
         """Write the report, with advice, as .html, .md, .json or .csv."""

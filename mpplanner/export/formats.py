@@ -10,6 +10,7 @@ from typing import Any
 from mpplanner.errors import ExportError, suggestion
 from mpplanner.export import encodings, imx500, qdq, qonnx
 from mpplanner.export.job import Job, Written
+from mpplanner.export.tflite import writer as tflite
 from mpplanner.files import StrPath, write_atomically
 
 _EXPECTED_AGREEMENT = 0.99
@@ -28,6 +29,8 @@ FORMATS: dict[str, Format] = {
     "qonnx": Format((".qonnx.onnx", ".qonnx"), qonnx.write),
     "encodings": Format((".encodings", ".json"), encodings.write),
     "imx500": Format((".imx500.onnx",), imx500.write),
+    "tflite": Format((".tflite",), tflite.write),
+    "c": Format((".c", ".cc", ".cpp"), tflite.write_as_c),
 }
 
 
@@ -38,15 +41,16 @@ class ExportResult:
     agreement: the share of equal top classes on `samples` samples, or for outputs that are not
         class scores the mean cosine similarity.
     error: the worst output's root-mean-square difference, relative to that output's size.
-    Both are the worse of two runs, with the runtime's optimizer off and on.
+    For ONNX, both are the worse of two runs, with the runtime's optimizer off and on. Both are None
+    if the runtime is not installed.
     """
 
     format: str
     path: Path
     file_bytes: int
-    agreement: float
-    error: float
-    samples: int
+    agreement: float | None = None
+    error: float | None = None
+    samples: int = 0
     warnings: tuple[str, ...] = ()
     companions: tuple[Path, ...] = ()  # further files that belong with it
 
@@ -72,12 +76,12 @@ def export(job: Job, path: StrPath, format: str | None = None) -> ExportResult:
     for target, content in reversed(list(written.files.items())):
         write_atomically(target, content)
     comparison, warnings = written.comparison, list(written.warnings)
-    if job.samples is None:
+    if comparison and job.samples is None:
         warnings.append(
             "This plan has no held-out samples, so the file was checked on inputs made up within "
             "the input ranges."
         )
-    elif comparison.agreement < _EXPECTED_AGREEMENT:
+    elif comparison and comparison.agreement < _EXPECTED_AGREEMENT:
         warnings.append(
             f"The file's agreement with apply() is {comparison.agreement:.1%} on "
             f"{comparison.samples} samples: near ties fall differently in the runtime's arithmetic."
@@ -86,7 +90,7 @@ def export(job: Job, path: StrPath, format: str | None = None) -> ExportResult:
         format,
         path,
         len(written.files[path]),
-        **asdict(comparison),
+        **(asdict(comparison) if comparison else {}),
         warnings=tuple(warnings),
         companions=tuple(other for other in written.files if other != path),
     )

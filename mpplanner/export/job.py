@@ -11,8 +11,11 @@ import torch
 
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
+from mpplanner.hardware.choices import Candidates, Widths
+from mpplanner.prepared import PreparedGraph
 from mpplanner.quant.grid import Grid, Quantization
 from mpplanner.readers.source import Source
+from mpplanner.resources.usage import Usage
 
 _LARGEST_INT32 = 2**31 - 1
 
@@ -24,6 +27,20 @@ class Job:
     source: Source
     quantization: Quantization
     samples: Mapping[str, torch.Tensor] | None
+    # For a format whose file the target's figures describe: the model on that target, and the plan.
+    deployment: tuple[PreparedGraph, Widths] | None = None
+
+    @property
+    def candidates(self) -> Candidates:
+        assert self.deployment is not None
+        return self.deployment[0].candidates
+
+    @property
+    def usage(self) -> Usage:
+        """What the plan takes on the device, however its budget was counted."""
+        assert self.deployment is not None
+        prepared, widths = self.deployment
+        return prepared.deployed.measure(widths)
 
     @property
     def graph(self) -> Graph:
@@ -68,5 +85,5 @@ class Written:
     """Files that passed their check and are not yet on disk. The first is the one asked for."""
 
     files: Mapping[Path, bytes]
-    comparison: Comparison
+    comparison: Comparison | None  # None if the runtime is not installed
     warnings: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A graph that was read from a file which a runtime loads as it is."""
+"""The graph of a file which a runtime loads as it is."""
 
 from __future__ import annotations
 
@@ -18,3 +18,11 @@ class PackagedGraph(Graph):
     offsets: Mapping[str, int] = field(default_factory=dict)  # arena offsets that the file sets
     unused_bytes: tuple[int, ...] = ()  # sizes of the activations that no op reads or writes
     inner: tuple[Graph, ...] = ()  # what control-flow ops call
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvertedGraph(Graph):
+    """The nodes and tensors of the file that export will write for a model."""
+
+    declared_tensors: int
+    structure_bytes: int  # the most that the file takes beside its constants' values

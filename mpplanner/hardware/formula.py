@@ -53,6 +53,7 @@ OP_VARIABLES: Mapping[str, str] = {
     "macs_per_cycle": "The target's throughput at the op's widths.",
     "operands": "Inputs and outputs, constants included.",
     "converted": "1 if the model is not yet in the runtime's own file format.",
+    "exported": "1 if it is counted as the file that export writes.",
 }
 MODEL_VARIABLES: Mapping[str, str] = {
     "tensors": "Tensors that the runtime sees, constants included.",

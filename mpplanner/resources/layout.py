@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.packaged import ConvertedGraph, PackagedGraph
 from mpplanner.graph.model import Graph, Node
 
 _LAST = ("linear", "matmul", "einsum", "lstm", "gru", "rnn", "embedding", "softmax", "layer_norm")
@@ -12,7 +12,7 @@ _WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
 def channel_axis(graph: Graph, name: str) -> int:
     """As the nearest op that cares has it; otherwise axis 1 of an image, and else the last."""
     rank = len(graph.tensors[name].shape)
-    if rank < 3 or isinstance(graph, PackagedGraph):
+    if rank < 3 or isinstance(graph, PackagedGraph | ConvertedGraph):
         return rank - 1
     around: list[Node] = [*filter(None, [graph.producers.get(name)]), *graph.consumers[name]]
     for node in around:

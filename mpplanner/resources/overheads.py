@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.packaged import ConvertedGraph, PackagedGraph
 from mpplanner.graph.model import Kind, Node
 from mpplanner.hardware import formula
 from mpplanner.hardware.choices import Widths, as_packaged
@@ -73,6 +73,13 @@ class Overheads:
             return (
                 fixed(CONTAINER, rest if len(own) == len(candidates.choices) else max(0, rest)),
             )
+        if isinstance(graph, ConvertedGraph) and candidates.tpc.runtime.format:
+            narrow = dict.fromkeys(candidates.choices, 8)
+            counted = sum(
+                self.storage.grid(n, narrow) for n in graph.tensors if graph.is_constant(n)
+            )
+            counted += int(sum(term.cost(narrow) for term in self.parameters))
+            return (fixed(CONTAINER, graph.structure_bytes - counted),)
         size = storage.container_bytes + storage.container_bytes_per_op * len(candidates.fusions)
         per_op = (s.term(CONTAINER, s.costs.container) for s in self.sites if s.costs.container)
         return (fixed(CONTAINER, size), *per_op)
@@ -186,6 +193,8 @@ class Overheads:
         planned = sum(t.kind is Kind.ACTIVATION and t.elements > 0 for t in tensors) - fused
         # A converter gives most ops one more constant: a shape, axes or a bias of zeros.
         declared = len(tensors) - fused + len(self.steps)
+        if isinstance(candidates.graph, ConvertedGraph):
+            declared = candidates.graph.declared_tensors
         known = candidates.tpc.constants | {
             "tensors": self.packaged.declared_tensors if self.packaged else declared,
             "ops": len(self.sites) + len(self._inner_sites),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+from mpplanner.formats.packaged import ConvertedGraph
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Kind, Node
 from mpplanner.hardware import formula
@@ -166,6 +167,7 @@ class Site:
             "macs": product.macs,
             "operands": len([*filter(None, node.inputs), *node.outputs]),
             "converted": not as_packaged(self.candidates.tpc, self.candidates.graph),
+            "exported": isinstance(graph, ConvertedGraph),
         }
 
 

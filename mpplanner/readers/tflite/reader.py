@@ -59,16 +59,20 @@ class TFLiteSource:
 
 def read(path: StrPath, request: Request) -> TFLiteSource:
     try:
-        file = ModelFile(Path(path).read_bytes())
-        graph = _package(file, Path(path).stem)
+        source = from_bytes(Path(path).read_bytes(), Path(path).stem)
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except MalformedError as error:
         raise ModelError(
             f"{path} is not a valid TFLite file: {error}. Convert or download it again."
         ) from None
-    _check_shapes(graph, request)
-    return TFLiteSource(graph, file)
+    _check_shapes(source.graph, request)
+    return source
+
+
+def from_bytes(data: bytes, name: str) -> TFLiteSource:
+    file = ModelFile(data)
+    return TFLiteSource(_package(file, name), file)
 
 
 def _package(file: ModelFile, name: str) -> PackagedGraph:

@@ -1,0 +1,118 @@
+"""Holding any runtime's outputs to those of `apply()`, as nearly as activation rounding allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+
+from mpplanner.errors import ExportError
+from mpplanner.export.job import Comparison, Job
+from mpplanner.graph.model import Graph
+from mpplanner.quant.grid import Quantization
+from mpplanner.quant.modules import QuantizedModel
+from mpplanner.search.objective import Head, find_heads
+
+Stacks = Mapping[str, torch.Tensor]
+
+_MADE_UP_SAMPLES = 8
+BATCH = 5  # the file's shapes were found from batches of one and two
+_NOISE_FACTOR = 3.0  # two independent roundings differ by 1.4 times the error of one
+FLOAT_ERROR = 2e-3  # relative; covers float16 outputs and the order of long sums
+FLOAT_FLOOR = 1e-6  # absolute; the runtime's sigmoid and tanh are polynomials
+_MOST_CHANGED_INDICES = 0.25
+NOT_WRITTEN = "Nothing was written."
+
+
+def samples_of(job: Job) -> Stacks:
+    return _made_up(job) if job.samples is None else job.samples
+
+
+class Reference:
+    """What the plan computes on some samples."""
+
+    def __init__(self, job: Job, samples: Stacks) -> None:
+        self.graph, self.count = job.graph, len(next(iter(samples.values())))
+        with torch.no_grad():
+            self.expected = _simulated(job, job.quantization, samples)
+            self.smooth = _simulated(job, replace(job.quantization, rounded=frozenset()), samples)
+
+    def compare(self, found: Stacks, runtime: str) -> Comparison:
+        """Raises ExportError, naming the runtime, if the outputs are too far apart."""
+        error = _error(found, self.expected, self.smooth, runtime)
+        return Comparison(_agreement(self.graph, found, self.expected), error, self.count)
+
+
+def _simulated(job: Job, plan: Quantization, samples: Stacks) -> dict[str, torch.Tensor]:
+    model = QuantizedModel(job.source.program(), job.source.signature, plan)
+    return joined([model.run(batch, job.graph.outputs) for batch in batches(samples, BATCH)])
+
+
+def _error(found: Stacks, expected: Stacks, smooth: Stacks, runtime: str) -> float:
+    """The worst output's relative error. `smooth` is `expected` without activation rounding."""
+    worst = 0.0
+    for name, values in expected.items():
+        size, error = _rms(values), _distance(found[name], values)
+        noise = _distance(smooth[name], values)
+        allowed = _NOISE_FACTOR * noise + FLOAT_ERROR * size + FLOAT_FLOOR
+        if not values.is_floating_point():  # a near tie may pick any other index
+            error = _rms(found[name] != values)
+            size, allowed = 1.0, max(_MOST_CHANGED_INDICES**0.5, 2 * _rms(smooth[name] != values))
+        if not error <= allowed:
+            raise ExportError(
+                f"{runtime} does not compute what the plan does: output {name!r} differs from "
+                f"apply() by {error:.3g} (root mean square), where rounding explains "
+                f"{allowed:.3g}. {NOT_WRITTEN} "
+                "Try other widths with a rule, and report this as a bug."
+            )
+        worst = max(worst, error / size if size else 0.0)
+    return worst
+
+
+def _agreement(graph: Graph, found: Stacks, expected: Stacks) -> float:
+    """As in a plan's fidelity: equal top classes where there are classes, else the cosine."""
+    heads = {head.shown: head for head in find_heads(graph, "auto")}
+    shares = []
+    for name, values in expected.items():
+        if not values.is_floating_point():
+            shares.append((found[name] == values).double().mean())
+        elif not graph.is_constant(name):
+            head = heads.get(name, Head(name, None, name))
+            shares.append(head.agreement(values, found[name]).double().mean())
+    return float(torch.stack(shares).mean())
+
+
+def _distance(first: torch.Tensor, second: torch.Tensor) -> float:
+    """Equal infinities, as in masked scores, are no distance apart."""
+    first, second = first.double(), second.double()
+    return float(torch.where(first == second, 0, first - second).square().mean().sqrt())
+
+
+def _rms(values: torch.Tensor) -> float:
+    return float(values.double().nan_to_num(0, 0, 0).square().mean().sqrt())
+
+
+def batches(samples: Stacks, size: int) -> Iterator[dict[str, torch.Tensor]]:
+    for start in range(0, len(next(iter(samples.values()))), size):
+        yield {name: stack[start : start + size] for name, stack in samples.items()}
+
+
+def joined(parts: Sequence[Stacks]) -> dict[str, torch.Tensor]:
+    return {name: torch.cat([batch[name] for batch in parts]) for name in parts[0]}
+
+
+def _made_up(job: Job) -> dict[str, torch.Tensor]:
+    """Noise within each input's grid. Integer inputs are ones, which serve as indices and masks."""
+    generator, samples = torch.Generator().manual_seed(0), {}
+    for name in job.graph.inputs:
+        tensor, grid = job.graph.tensors[name], job.quantization.activations.get(name)
+        shape = (_MADE_UP_SAMPLES, *tensor.shape)
+        if not tensor.is_real:
+            samples[name] = torch.ones(shape, dtype=getattr(torch, tensor.dtype))
+        elif grid is None:
+            samples[name] = torch.randn(shape, generator=generator)
+        else:
+            codes = torch.randint(grid.lowest, grid.highest + 1, shape, generator=generator)
+            samples[name] = grid.dequantize(codes)
+    return samples

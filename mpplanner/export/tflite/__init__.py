@@ -1,0 +1,1 @@
+"""Fully integer TFLite files, for TFLite Micro and for Vela."""

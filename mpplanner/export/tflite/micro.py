@@ -1,0 +1,116 @@
+"""Running a file in TFLite Micro, where the tflite-micro package is installed."""
+
+from __future__ import annotations
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mpplanner.errors import ExportError
+from mpplanner.export.tflite import sizing
+from mpplanner.formats.tflite.conversion.parts import Conversion, Port
+from mpplanner.formats.tflite.conversion.serializing import Payload
+from mpplanner.formats.tflite.conversion.views import arranged, held_axes
+from mpplanner.graph import ops
+from mpplanner.hardware.loading import load_tpc
+from mpplanner.resources.utilization import RUTarget
+
+if TYPE_CHECKING:
+    from mpplanner.export.job import Comparison, Job
+
+HOST = "tflm-host"  # the target that describes the package
+NOT_INSTALLED = (
+    "The file was not run, since TFLite Micro is not installed: pip install tflite-micro."
+)
+_MOST_MACS = 3e9  # the package has only reference kernels
+_FEWEST_SAMPLES = 2
+_SPARE_ARENA = 2**16
+
+# The runtime reports a fault by ending its process.
+_RUNNER = """
+import sys
+import numpy as np
+from tflite_micro.python.tflite_micro import runtime
+
+arena, outputs = map(int, sys.argv[1:])
+interpreter = runtime.Interpreter.from_file("model.tflite", arena_size=arena)
+results = []
+for sample in zip(*np.load("inputs.npz").values()):
+    for index, array in enumerate(sample):
+        interpreter.set_input(np.array(array, order="C"), index)
+    interpreter.invoke()
+    results.append([interpreter.get_output(index).copy() for index in range(outputs)])
+np.savez("outputs.npz", *map(np.stack, zip(*results)))
+"""
+
+
+def is_installed() -> bool:
+    return importlib.util.find_spec("tflite_micro") is not None
+
+
+def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> list[np.ndarray]:
+    """A stack of results for each output, from a stack of samples for each input."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model.tflite").write_bytes(data)
+        np.savez(folder / "inputs.npz", *inputs)
+        command = [sys.executable, "-c", _RUNNER, str(arena), str(outputs)]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            said = done.stderr.partition("Traceback")[0].strip() or done.stderr.strip()[-300:]
+            reason = " ".join(said.split())[:400] or "it crashed"
+            raise ExportError(f"TFLite Micro cannot run the file ({reason}). Nothing was written.")
+        with np.load(folder / "outputs.npz") as results:
+            return list(results.values())
+
+
+def ample_arena(data: bytes) -> int:
+    return 2 * int(sizing.measure(data, load_tpc(HOST)).amount(RUTarget.ACTIVATION)) + _SPARE_ARENA
+
+
+def compare(
+    data: bytes, conversion: Conversion, payloads: Mapping[str, Payload], job: Job
+) -> tuple[Comparison | None, tuple[str, ...]]:
+    """Against `apply()`, with any warnings. A plan for this very runtime gets its own arena."""
+    import torch
+
+    from mpplanner.export.comparing import Reference, samples_of
+
+    if not is_installed():
+        return None, (NOT_INSTALLED,)
+    graph = job.graph
+    macs = sum(ops.macs(graph, node) for node in graph.nodes)
+    count = max(_FEWEST_SAMPLES, int(_MOST_MACS / max(macs, 1)))
+    samples = {name: stack[:count] for name, stack in samples_of(job).items()}
+    inputs = [
+        _into_file(
+            job.quantization.activations[port.name].quantize(samples[port.name]).numpy(), port
+        ).astype(payloads[port.buffer].dtype)
+        for port in conversion.inputs
+    ]
+    is_host = job.candidates.tpc.name == HOST
+    arena = int(job.usage.amount(RUTarget.ACTIVATION)) if is_host else ample_arena(data)
+    results = run(data, inputs, len(conversion.outputs), arena)
+    found = {}
+    for port, codes in zip(conversion.outputs, results, strict=True):
+        payload = payloads[port.buffer]
+        real = (codes.astype(np.float32) - payload.zero_point) * np.float32(payload.scales[0])
+        found[port.name] = torch.from_numpy(_from_file(real, port, graph.tensors[port.name].shape))
+    return Reference(job, samples).compare(found, "TFLite Micro"), ()
+
+
+def _into_file(stack: np.ndarray, port: Port) -> np.ndarray:
+    turned = stack.transpose(0, *(axis + 1 for axis in held_axes(port.axes)))
+    return turned.reshape(len(stack), *arranged(stack.shape[1:], port.axes))
+
+
+def _from_file(stack: np.ndarray, port: Port, shape: tuple[int, ...]) -> np.ndarray:
+    order = held_axes(port.axes)
+    turned = stack.reshape(len(stack), *arranged(shape, order))
+    return turned.transpose(0, *(np.argsort(order) + 1))

@@ -1,0 +1,156 @@
+"""An existing file with the same arithmetic in less memory: reordered, placed and stripped."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpplanner.errors import ExportError, ModelError
+from mpplanner.export.tflite import micro, sizing
+from mpplanner.files import StrPath, write_atomically
+from mpplanner.formats.encoding import encode
+from mpplanner.formats.flatbuffer import MalformedError, decode
+from mpplanner.formats.tflite import schema
+from mpplanner.formats.tflite.conversion.serializing import offline_plan
+from mpplanner.formats.tflite.file import ModelFile, Table
+from mpplanner.graph import ops
+from mpplanner.graph.model import Kind
+from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.readers.source import Source
+from mpplanner.readers.tflite.lowering import tensor_names
+from mpplanner.readers.tflite.reader import TFLiteSource
+from mpplanner.resources.converted import FORMAT
+from mpplanner.resources.costs import CostModel
+from mpplanner.resources.usage import Usage
+from mpplanner.resources.utilization import RUTarget
+
+_CHECKED_SAMPLES = 2
+_NEEDED_METADATA = ("COMPRESSION_METADATA",)  # it refers to buffers by their number
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """Bytes before and after. `was_run` says that both files gave identical outputs."""
+
+    path: Path
+    file_bytes: tuple[int, int]
+    arena_bytes: tuple[int, int]
+    was_run: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"path": str(self.path)}
+
+
+def rewrite(source: Source, tpc: TargetPlatformCapabilities, path: StrPath) -> Rewritten:
+    """The file's own order and placement stay unless ours needs less."""
+    if not isinstance(source, TFLiteSource):
+        raise ModelError("Only a .tflite file can be rewritten. Use search for other models.")
+    if tpc.runtime.format != FORMAT:
+        raise ModelError(
+            f"Target {tpc.label} does not load a .tflite file as it is. "
+            "Rewrite it for tflm, or for a board that extends it."
+        )
+    if unknown := ops.uncosted(source.graph):
+        raise ModelError(
+            f"What memory {unknown[0].name} needs is not known, so the file cannot be rewritten."
+        )
+    file = source.file
+    before = sizing.measure(file.data, tpc)
+    listed = range(len(source.graph.nodes))
+    trials = [_encoded(file, list(listed), file.offline_offsets())]
+    if len(file.model.subgraphs) == 1:
+        trials.append(_encoded(file, *_planned(source, before)))
+    arena, data = min(((_arena(sizing.measure(x, tpc)), x) for x in trials), key=lambda x: x[0])
+    if was_run := micro.is_installed():
+        _check_outputs(file, data)
+    sizes = (len(file.data), len(data)), (_arena(before), arena)
+    return Rewritten(write_atomically(path, data), *sizes, was_run)
+
+
+def _arena(usage: Usage) -> int:
+    return int(usage.amount(RUTarget.ACTIVATION))
+
+
+def _planned(source: TFLiteSource, given: Usage) -> tuple[list[int], list[int]]:
+    """Our order of operators, and an offset for each tensor. Ops on state keep their order."""
+    candidates, graph = given.model.candidates, source.graph
+    has_state = any(tensor.kind is Kind.STATE for tensor in graph.tensors.values())
+    freedom = {"order": "listed" if has_state else "planned", "allocator": "planned"}
+    runtime = candidates.tpc.runtime.model_copy(update=freedom)
+    freed = replace(candidates, tpc=candidates.tpc.model_copy(update={"runtime": runtime}))
+    usage = Usage(CostModel.public(freed, "deployed"), given.widths)
+    position = {node.name: at for at, node in enumerate(graph.nodes)}
+    order = [position[usage.model.steps[index].name] for index in usage.schedule.order]
+    offsets = sizing.offsets(usage)
+    return order, [offsets.get(name, -1) for name in tensor_names(source.file.model.subgraphs[0])]
+
+
+def _encoded(file: ModelFile, order: list[int], offsets: list[int]) -> bytes:
+    try:
+        model = decode(file.data, schema.TABLES, "Model", strict=True)
+    except MalformedError as error:
+        raise ModelError(f"The file cannot be rewritten without loss: {error}.") from None
+    if any(entry.name in _NEEDED_METADATA for entry in model.metadata):
+        raise ModelError("The file has compressed tensors. Rewrite it before compressing it.")
+    stripper = _Stripper(file)
+    for subgraph in model.subgraphs:
+        ends = {*subgraph.inputs, *subgraph.outputs}
+        for index, tensor in enumerate(subgraph.tensors):
+            stripper.strip(tensor, keeps_name=index in ends)
+    main = model.subgraphs[0]
+    main.operators = [main.operators[index] for index in order]
+    model.buffers, model.metadata = stripper.buffers, []
+    if any(offset >= 0 for offset in offsets):
+        inner = sum(len(subgraph.tensors) for subgraph in model.subgraphs[1:])
+        model.metadata = [{"name": schema.OFFLINE_PLAN, "buffer": len(model.buffers)}]
+        model.buffers.append({"data": offline_plan(offsets + [-1] * inner)})
+    return encode(model, schema.TABLES, "Model", schema.IDENTIFIER)
+
+
+class _Stripper:
+    """Collects the buffers that are used, and stores equal vectors once."""
+
+    def __init__(self, file: ModelFile) -> None:
+        self.file = file
+        self.buffers: list[dict[str, Any]] = [{}]
+        self._numbers: dict[bytes, int] = {b"": 0}
+        self._vectors: dict[tuple[str, bytes], np.ndarray] = {}
+
+    def strip(self, tensor: Table, keeps_name: bool) -> None:
+        contents = self.file.contents(tensor.buffer)
+        tensor.buffer = self._numbers.setdefault(contents.tobytes(), len(self.buffers))
+        if tensor.buffer == len(self.buffers):
+            self.buffers.append({"data": contents})
+        tensor.name = tensor.name if keeps_name else ""
+        tensor.shape, tensor.shape_signature = self._shared(tensor.shape), None
+        grid = tensor.quantization
+        if grid is not None and (len(grid.scale) or grid.details_type):
+            grid.scale, grid.zero_point = self._shared(grid.scale), self._shared(grid.zero_point)
+        else:
+            tensor.quantization = None
+
+    def _shared(self, vector: np.ndarray) -> np.ndarray:
+        return self._vectors.setdefault((vector.dtype.str, vector.tobytes()), vector)
+
+
+def _check_outputs(file: ModelFile, data: bytes) -> None:
+    main, random = file.model.subgraphs[0], np.random.default_rng(0)
+    inputs = []
+    for tensor in (main.tensors[index] for index in main.inputs):
+        dtype, shape = schema.TYPES[tensor.type], (_CHECKED_SAMPLES, *tensor.shape)
+        if "float" in dtype:
+            inputs.append(random.normal(size=shape).astype(dtype))
+        elif tensor.quantization and len(tensor.quantization.scale):
+            inputs.append(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype))
+        else:
+            inputs.append(np.zeros(shape, dtype))  # valid as an index
+    arena = micro.ample_arena(file.data)
+    old, new = (micro.run(each, inputs, len(main.outputs), arena) for each in (file.data, data))
+    if any(first.tobytes() != second.tobytes() for first, second in zip(old, new, strict=True)):
+        raise ExportError(
+            "The rewritten file gives other outputs than the original. Nothing was written. "
+            "Report this as a bug."
+        )

@@ -1,0 +1,23 @@
+"""What the bytes of a .tflite file take on a target."""
+
+from __future__ import annotations
+
+from mpplanner.hardware.candidates import find_candidates
+from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.readers.tflite.reader import from_bytes
+from mpplanner.resources.costs import CostModel
+from mpplanner.resources.usage import Usage
+
+
+def measure(data: bytes, tpc: TargetPlatformCapabilities) -> Usage:
+    """At the file's own widths. What it keeps in float is counted in float."""
+    source = from_bytes(data, "model")
+    candidates = find_candidates(source.graph, tpc, (), source.values)
+    widths = {name: c.base for name, c in candidates.choices.items() if c.reason == "file"}
+    return Usage(CostModel.public(candidates, "deployed"), widths)
+
+
+def offsets(usage: Usage) -> dict[str, int]:
+    """Each buffer's place in the arena. The runtime finds the gaps that are left for scratch."""
+    names = (term.name for term in usage.model.buffers)
+    return dict(zip(names, usage.arena.offsets, strict=True))

@@ -1,0 +1,126 @@
+"""The integers and scales of each tensor in the file, from the plan's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpplanner.errors import ExportError
+from mpplanner.formats.tflite.conversion.parts import (
+    Activation,
+    Bias,
+    Constant,
+    Conversion,
+    Kernel,
+    Setting,
+)
+from mpplanner.formats.tflite.conversion.serializing import Payload
+from mpplanner.quant.grid import Quantization
+from mpplanner.runnable.program import Values
+
+_LARGEST_INT8 = 127
+
+
+@dataclass(frozen=True, eq=False)
+class Filler:
+    """`packs` says whether 4-bit kernels are stored two to a byte; otherwise they are int8."""
+
+    conversion: Conversion
+    plan: Quantization
+    constants: Values
+    packs: bool
+
+    @cached_property
+    def payloads(self) -> Mapping[str, Payload]:
+        """An operand comes after those that it refers to."""
+        done: dict[str, Payload] = {}
+        for name, operand in self.conversion.operands.items():
+            match operand:
+                case Activation():
+                    done[name] = self._activation(operand)
+                case Kernel():
+                    done[name] = self._gain(operand) if operand.is_gain else self._kernel(operand)
+                case Bias():
+                    done[name] = self._bias(operand, done[operand.data], done[operand.kernel])
+                case Constant():
+                    done[name] = self._constant(operand, done.get(operand.beside))
+                case Setting():
+                    done[name] = Payload("int32", np.array(operand.values, "<i4").tobytes())
+        return done
+
+    def _real(self, source: str | float) -> np.ndarray:
+        if not isinstance(source, str):
+            return np.array(source, np.float64)
+        coded = self.plan.weights.get(source)
+        values = coded.real() if coded else self.plan.biases.get(source, self.constants[source])
+        return values.detach().cpu().double().numpy()
+
+    def _activation(self, operand: Activation) -> Payload:
+        grid = self.plan.activations[operand.like]
+        if grid.bits not in (8, 16) or not grid.signed or (grid.bits == 16 and grid.zero_point):
+            raise _off_target(operand.like, "int8 or symmetric int16 activations")
+        scale, zero_point = float(grid.scale) * operand.stretch, int(grid.zero_point)
+        if operand.fixed_range and grid.bits == 16:
+            scale = operand.fixed_range[1] / 2**15
+        elif operand.fixed_range:
+            low, high = operand.fixed_range
+            scale = (high - low) / 2**8
+            zero_point = grid.lowest - round(low / scale)
+        return Payload(f"int{grid.bits}", b"", [scale], zero_point)
+
+    def _kernel(self, operand: Kernel) -> Payload:
+        coded = self.plan.weights.get(operand.source)
+        if not coded or coded.grid.bits > 8 or coded.grid.group_size or coded.grid.zero_point.any():
+            raise _off_target(operand.source, "symmetric kernels of at most 8 bits, without groups")
+        codes = operand.arrange(coded.codes.numpy()).astype(np.int8).ravel()
+        scales = coded.grid.scale.flatten().tolist()
+        if not (self.packs and coded.grid.bits == 4):
+            return Payload("int8", codes.tobytes(), scales)
+        nibbles = np.pad(codes, (0, codes.size % 2)).view(np.uint8) & 0xF
+        return Payload("int4", (nibbles[::2] | nibbles[1::2] << 4).tobytes(), scales)
+
+    def _gain(self, operand: Kernel) -> Payload:
+        """A channel without gain takes its neighbours' scale, which keeps its bias in range."""
+        gains = self._real(operand.source).ravel()
+        sizes = np.abs(gains)
+        sizes = np.where(sizes > 1e-4 * sizes.max(), sizes, sizes.max() or 1)
+        codes = np.round(gains / sizes * _LARGEST_INT8).astype(np.int8)
+        return Payload("int8", codes.tobytes(), (sizes / _LARGEST_INT8).tolist())
+
+    def _bias(self, operand: Bias, data: Payload, kernel: Payload) -> Payload:
+        scales = np.array(kernel.scales, np.float32) * np.float32(data.scales[0])
+        real = self._real(operand.source).ravel() if operand.source else np.zeros(operand.shape)
+        counts, dtype = np.round(real / scales), "int64" if data.dtype == "int16" else "int32"
+        if np.abs(counts).max() >= 2 ** (39 if data.dtype == "int16" else 31):
+            raise ExportError(
+                f"The bias {operand.source!r} is too large for an integer accumulator beside its "
+                "tiny kernel. Prune that channel, or fold its bias into the next layer."
+            )
+        return Payload(dtype, counts.astype(dtype).tobytes(), scales.tolist())
+
+    def _constant(self, operand: Constant, beside: Payload | None) -> Payload:
+        real, dtype = operand.arrange(self._real(operand.source)), "int8"
+        coded = self.plan.weights.get(operand.source) if isinstance(operand.source, str) else None
+        if beside and operand.shares_grid:
+            scale, zero_point = beside.scales[0], beside.zero_point
+        elif coded and real.size > 1 and not coded.grid.scale.ndim:
+            scale, zero_point = float(coded.grid.scale), int(coded.grid.zero_point)
+        else:  # exact for one number; zero must not make the sum's scale coarser
+            largest = float(np.abs(real).max())
+            scale = largest / _LARGEST_INT8 or (beside.scales[0] if beside else 1)
+            zero_point = 0
+        if beside and beside.dtype == "int16":
+            dtype, zero_point = "int16", 0
+        limits = np.iinfo(dtype)
+        codes = np.clip(np.round(real / scale) + zero_point, limits.min, limits.max)
+        return Payload(dtype, codes.astype(dtype).tobytes(), [scale], zero_point)
+
+
+def _off_target(name: str, rule: str) -> ExportError:
+    return ExportError(
+        f"A TFLite file has {rule}, and this plan quantizes {name!r} otherwise. "
+        "Search with a target that keeps TFLite's rules, such as tflm."
+    )

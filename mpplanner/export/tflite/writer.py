@@ -1,0 +1,87 @@
+"""A plan as a .tflite file, held to the plan's figures and run before it is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from mpplanner.errors import ExportError
+from mpplanner.export.job import Job, Written
+from mpplanner.export.tflite import c_source, micro, sizing
+from mpplanner.export.tflite.values import Filler
+from mpplanner.formats.tflite.conversion.parts import Conversion, Operator
+from mpplanner.formats.tflite.conversion.serializing import serialize
+from mpplanner.hardware.choices import Candidates
+from mpplanner.resources.converted import FORMAT, conversion_of
+from mpplanner.resources.usage import Usage
+from mpplanner.resources.utilization import RUTarget
+
+_MOST_NAMED = 5
+
+
+def obstacle(candidates: Candidates) -> str | None:
+    """Why no plan for these candidates can be written, which is known before any search."""
+    if candidates.tpc.runtime.export != FORMAT:
+        return (
+            f"Target {candidates.tpc.label} does not keep TFLite's rules. For a .tflite file, "
+            "search with tflm, ethos-u55 or a target that extends one of them."
+        )
+    if any(tensor.samples > 1 for tensor in candidates.graph.tensors.values()):
+        return "A .tflite file is written for one sample at a time. Leave batch_size out."
+    conversion = conversion_of(candidates)
+    if conversion is None or not conversion.refusals:
+        return None
+    faults = [
+        f"{fault.node.name} ({fault.node.source_op or fault.node.op}): {fault.reason}"
+        for fault in conversion.refusals
+    ]
+    more = f"; and {len(faults) - _MOST_NAMED} more" if len(faults) > _MOST_NAMED else ""
+    return (
+        f"This model cannot be written as TFLite. {'; '.join(faults[:_MOST_NAMED])}{more}. "
+        "Replace those ops, or cut the model before them and do the rest in the firmware."
+    )
+
+
+def write(job: Job, path: Path) -> Written:
+    if reason := obstacle(job.candidates):
+        raise ExportError(reason)
+    conversion, tpc = conversion_of(job.candidates), job.candidates.tpc
+    assert conversion is not None
+    packs = tpc.storage.value_bits.get(4, 4) == 4
+    filler = Filler(conversion, job.quantization, job.source.program().constants, packs)
+    is_loaded = tpc.runtime.format == FORMAT  # a compiler makes its own arrangements
+    layout = _layout(conversion, job.usage) if is_loaded else (conversion.operators, None)
+    data = serialize(conversion, filler.payloads, *layout)
+    _check_sizes(data, job)
+    return Written({path: data}, *micro.compare(data, conversion, filler.payloads, job))
+
+
+def write_as_c(job: Job, path: Path) -> Written:
+    if job.candidates.tpc.runtime.format != FORMAT and not obstacle(job.candidates):
+        raise ExportError(
+            f"The firmware for {job.candidates.tpc.label} takes the output of the vendor's "
+            "compiler. Export a .tflite file and compile that."
+        )
+    written = write(job, path)
+    arena = int(job.usage.amount(RUTarget.ACTIVATION))
+    return replace(written, files=c_source.files(written.files[path], arena, path))
+
+
+def _layout(conversion: Conversion, usage: Usage) -> tuple[list[Operator], Mapping[str, int]]:
+    """The order and offsets that the plan's figure stands on."""
+    by_name = {operator.node.name: operator for operator in conversion.operators}
+    order = [by_name[usage.model.steps[index].name] for index in usage.schedule.order]
+    return order, sizing.offsets(usage)
+
+
+def _check_sizes(data: bytes, job: Job) -> None:
+    """The finished bytes are sized afresh, as any user's file is."""
+    found = sizing.measure(data, job.candidates.tpc)
+    for metric, memory in ((RUTarget.WEIGHTS, "flash"), (RUTarget.ACTIVATION, "RAM")):
+        needed, stated = int(found.amount(metric)), int(job.usage.amount(metric))
+        if needed > stated:
+            raise ExportError(
+                f"The file needs {needed:,} B of {memory}, and the plan states {stated:,} B. "
+                "Nothing was written. Report this as a bug."
+            )

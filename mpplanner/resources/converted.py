@@ -1,0 +1,65 @@
+"""A model as the file that export writes for its target, which is what the device has to hold.
+
+That file has ops that the model lacks, such as a PAD before a convolution, and lacks others, such
+as the transposes around one. Every choice keeps its name, so the same widths apply to both.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.tflite.conversion import graphs, serializing
+from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Kernel, Refusal
+from mpplanner.formats.tflite.conversion.table import convert
+from mpplanner.hardware.choices import Candidates, WeightChoice, scale_count
+from mpplanner.hardware.fusing import Fusion
+
+FORMAT = "tflite"  # the one format whose file differs in its ops from the model
+
+
+def conversion_of(candidates: Candidates) -> Conversion | None:
+    """None if the target takes no such file, or if the model is a finished one."""
+    graph = candidates.graph
+    is_finished = isinstance(graph, PackagedGraph) or any(t.stored for t in graph.tensors.values())
+    if candidates.tpc.runtime.export != FORMAT or is_finished:
+        return None
+    ranges = {name: c.spec.fixed_range for c in candidates.activations for name in c.tensors}
+    conversion = convert(graph, (fusion.nodes for fusion in candidates.fusions), ranges)
+    rescaled = (
+        Refusal(graph.producers[choice.name], "the target rescales values that the file only moves")
+        for choice in candidates.activations
+        if choice.name not in conversion.operands
+    )
+    return conversion if conversion.refusals else replace(conversion, refusals=tuple(rescaled))
+
+
+def as_converted(candidates: Candidates) -> Candidates:
+    """The candidates themselves where there is no such file."""
+    conversion = conversion_of(candidates)
+    if conversion is None or conversion.refusals:
+        return candidates
+    graph, tpc = candidates.graph, candidates.tpc
+    gains = {n for n, k in conversion.operands.items() if isinstance(k, Kernel) and k.is_gain}
+    weights = tuple(replace(c, out_axis=0) if c.name in gains else c for c in candidates.weights)
+    held: dict[str, list[str]] = {choice.name: [choice.name] for choice in candidates.activations}
+    for name, operand in conversion.operands.items():
+        if isinstance(operand, Activation) and name not in held:
+            held[candidates.choice_of[operand.like].name].append(name)
+    if tpc.runtime.format == FORMAT:  # the file carries our order and offsets
+        runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
+        tpc = tpc.model_copy(update={"runtime": runtime})
+
+    def count(choice: WeightChoice) -> int:
+        is_kernel = isinstance(conversion.operands.get(choice.name), Kernel)
+        return scale_count(graph.tensors[choice.name], choice) if is_kernel else 1
+
+    structure = serializing.structure_bytes(conversion, {c.name: count(c) for c in weights})
+    return replace(
+        candidates,
+        graph=graphs.as_graph(graph, conversion, structure),
+        tpc=tpc,
+        fusions=tuple(Fusion(graphs.chain(operator)) for operator in conversion.operators),
+        weights=weights,
+        activations=tuple(replace(c, tensors=tuple(held[c.name])) for c in candidates.activations),
+    )
