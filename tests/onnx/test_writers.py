@@ -277,4 +277,4 @@ def test_encodings_refuse_what_they_cannot_state(tmp_path, weights, activations,
 def test_encodings_warn_of_scales_that_aimet_would_overrule(tmp_path):
     text = "(float[N,2,4,4] x) => (float[N,2,2,2] y) {[p] y = AveragePool<kernel_shape=[3,3]>(x)}"
     result = export(job_for(build(text)), tmp_path / "m.encodings")
-    assert "the first being 'pool'" in result.warnings[0]
+    assert "the first being 'p'" in result.warnings[0]
