@@ -3,11 +3,13 @@
     python benchmarks/compare.py --data PICTURES --model resnet18.a1_in1k --weights 50%
 
 PICTURES is a folder of ImageNet pictures whose names start with their three-digit label. The first
-128 of a fixed shuffle calibrate, and the rest score. Accounting is nominal and device limits are
+128 of a fixed shuffle calibrate, and the rest score. For `--model resnet8`, --data is
+the folder that holds onnx/ and samples/. Accounting is nominal and device limits are
 off. MCT needs older packages than we do: install it elsewhere and pass --mct-python.
 """
 
 import argparse
+import importlib
 import json
 import random
 import resource
@@ -18,12 +20,15 @@ import time
 from pathlib import Path
 
 import numpy as np
+import resnet8
 import torch
 from PIL import Image
 
 import mpplanner as mp
 
 CALIBRATION = 128
+IMPORTS = {"mct": ["model_compression_toolkit"], "float": []}
+OUR_IMPORTS = ["mpplanner.api", "mpplanner.plan", "mpplanner.search.ilp"]
 
 
 def load_model(options):
@@ -43,6 +48,14 @@ def pictures(options, model, part):
         pixels = torch.tensor(np.stack([np.array(Image.open(x).convert("RGB")) for x in names]))
         batch = (pixels.permute(0, 3, 1, 2).contiguous() / 255 - mean) / std
         yield batch, torch.tensor([int(name.name[:3]) for name in names])
+
+
+def is_resnet8(options):
+    return options.model == "resnet8"
+
+
+def planned_model(options):
+    return resnet8.load_file(options) if is_resnet8(options) else load_model(options)
 
 
 def budget(options):
@@ -95,16 +108,19 @@ RUNS = {
 def work(options):
     """One contender: time it from float module to quantized module, then save its logits."""
     name, arguments, folder = json.loads(options.worker)
-    model = load_model(options)
-    batches = [batch for batch, _ in pictures(options, model, "calibration")]
-    if name == "mct":
-        import model_compression_toolkit  # noqa: F401  (its import is not timed)
+    load, read = (
+        (resnet8.load_model, resnet8.pictures) if is_resnet8(options) else (load_model, pictures)
+    )
+    model = load(options) if name in ("float", "mct") else planned_model(options)
+    batches = [batch for batch, _ in read(options, model, "calibration")]
+    for module in IMPORTS.get(name, OUR_IMPORTS):  # importing is not timed
+        importlib.import_module(module)
     start = time.perf_counter()
     quantized, usage = RUNS[name](options, model, batches, *arguments)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     with torch.no_grad():
-        pairs = [(quantized(x), y) for x, y in pictures(options, model, "scoring")]
+        pairs = [(quantized(x), y) for x, y in read(options, model, "scoring")]
     logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
     result = {"logits": logits, "labels": labels, "seconds": seconds, "peak": peak, "usage": usage}
     torch.save(result, Path(folder) / "result.pt")
@@ -142,7 +158,7 @@ def uniform_widths(graph, limits):
 
 
 def contenders(options):
-    graph = mp.prepare(load_model(options), tpc=options.target, accounting="nominal")
+    graph = mp.prepare(planned_model(options), tpc=options.target, accounting="nominal")
     limits = mp.analyze(graph, target_ru=budget(options)).budget
     print(f"{options.model} on {options.target}, budget {limits.to_dict()}")
     yield "mpplanner", "mpplanner", ()
