@@ -18,7 +18,7 @@ from tests.targets.counting import MLPERF, cycles, stated
 from tests.tflite.generating import for_cpu, for_npu
 from tests.tflite.vendors import VELA_SYSTEMS, Micro, smallest_arena, vela
 
-SEEDS = range(100, 140)  # the rules were checked against seeds from 1000 up while being written
+SEEDS = range(200, 240)  # none of these played a part in writing the rules
 
 
 def arena_figures(path, target, runs):

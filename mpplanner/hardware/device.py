@@ -51,7 +51,7 @@ class Runtime(Record):
     )
     order: Literal["planned", "listed", "depth_first"] = Field(
         default="planned",
-        description="listed: the model's own. depth_first: each branch to its end.",
+        description="listed: the model's own. depth_first: by branch, last output first.",
     )
     allocator: Literal["planned", "largest_first"] = Field(
         default="planned",

@@ -71,7 +71,7 @@ class CostModel:
         """The fusions that are scheduled, one per task. A reshape only renames a buffer."""
         fusions = self.candidates.fusions
         if self.accounting == "deployed" and self.candidates.tpc.runtime.order == "depth_first":
-            fusions = _branch_by_branch(fusions)
+            fusions = _branch_by_branch(fusions, self.candidates.graph.outputs)
         return tuple(f for f in fusions if f.outputs[0] not in self._bases)
 
     @cached_property
@@ -289,11 +289,13 @@ class CostModel:
         )
 
 
-def _branch_by_branch(fusions: Sequence[Fusion]) -> tuple[Fusion, ...]:
+def _branch_by_branch(fusions: Sequence[Fusion], outputs: Sequence[str]) -> tuple[Fusion, ...]:
+    """Depth first, beginning with the last output."""
     made_by = {name: index for index, fusion in enumerate(fusions) for name in fusion.outputs}
     tasks = tuple(
         Task(tuple(made_by[name] for name in fusion.inputs if name in made_by), (index,))
         for index, fusion in enumerate(fusions)
     )
-    order = depth_first(Dataflow((0,) * len(tasks), tasks, frozenset()))
+    ends = [made_by[name] for name in reversed(outputs) if name in made_by]
+    order = depth_first(Dataflow((0,) * len(tasks), tasks, frozenset()), ends)
     return tuple(fusions[index] for index in order)

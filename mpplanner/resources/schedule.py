@@ -39,10 +39,14 @@ def schedule(flow: Dataflow, hints: Sequence[Sequence[int]] = ()) -> Schedule:
     return Schedule(best, peak(flow, best), lower_bound)
 
 
-def depth_first(flow: Dataflow) -> tuple[int, ...]:
-    """Each task as late as possible before its first user, so that branches finish in turn."""
+def depth_first(flow: Dataflow, ends: Sequence[int] = ()) -> tuple[int, ...]:
+    """Each task as late as possible before its first user, so that branches finish in turn.
+
+    The tasks in `ends` are reached first, in that order.
+    """
     used = {p for before in flow.predecessors for p in before}
-    stack = [(task, False) for task in reversed(range(len(flow.tasks))) if task not in used]
+    unused = (task for task in range(len(flow.tasks)) if task not in used)
+    stack = [(task, False) for task in reversed((*ends, *unused))]
     seen, order = set(), []
     while stack:
         task, is_ready = stack.pop()

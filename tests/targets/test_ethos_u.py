@@ -1,4 +1,4 @@
-"""The stated figures against Vela's. Seeds below 1000 played no part in the rules."""
+"""The stated figures against Vela's. These seeds played no part in the rules."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The stated arena against the real runtime. Seeds below 1000 played no part in the rules."""
+"""The stated arena against the real runtime. These seeds played no part in the rules."""
 
 import pytest
 

@@ -12,6 +12,9 @@ from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Kind, Node, Parameter, Stored, Tensor
 from mpplanner.readers.tflite.operators import Site, attributes, row_for
 
+_SOURCES = ("VAR_HANDLE", "CALL_ONCE")  # these have no input
+_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE")  # these have no output, so they get an empty one
+
 
 def tensor_names(subgraph: Table) -> list[str]:
     """The file's names, made unique. Stripped files have none."""
@@ -87,7 +90,8 @@ def _node(
     if row.slots:
         inputs = [inputs[slot] if slot < len(inputs) else "" for slot in row.slots]
     outputs = tuple(names[index] for index in operator.outputs)
-    if source_op not in _EFFECTS and (not outputs or (row.op == "reshape" and not any(inputs[:1]))):
+    needs_input = row.op != ops.UNKNOWN and source_op not in _SOURCES
+    if (needs_input and not any(inputs[:1])) or (not outputs and source_op not in _EFFECTS):
         raise MalformedError(f"operator {name} lacks an input or an output")
     site = Site(
         vars(operator.options) if operator.options else {},
@@ -102,9 +106,6 @@ def _node(
     if called:
         attrs |= _inside(callees[index] for index in called)
     return Node(name, row.op, tuple(inputs), outputs or (f"({name})",), attrs, source_op)
-
-
-_EFFECTS = ("ASSIGN_VARIABLE", "CALL_ONCE")  # these have no output, so they get an empty one
 
 
 def _inside(graphs: Iterable[Graph]) -> dict[str, int]:
