@@ -72,6 +72,7 @@ constants:
   dsp: 1  # 0 on a core without the DSP extension, such as a Cortex-M0+ or M3
 runtime:
   format: tflite
+  export: tflite
   order: listed
   allocator: largest_first
   reshape_copies: true
@@ -90,8 +91,10 @@ ops:
     requires: &not_hybrid (input_bits == 32) == (weight_bits == 32) and rank <= 4
     restriction: &restriction at most two spatial axes, and a kernel that is float only if the input is
     # Zero points, a bias's own scales and zero points, a bias of zeros, and 64-bit biases.
+    # An exported file stores its vectors of zeros once.
     parameters: &parameters >-
-      20 * scales + out_channels * (4 * (1 - has_bias) + 4 * (input_bits == 16)) * converted
+      (4 if exported else 20) * scales
+      + out_channels * (4 * (1 - has_bias) + 4 * (input_bits == 16)) * converted
     # A converter puts a PAD op in front where the padding is neither SAME nor VALID.
     container: &pad_container 896 if padded_bytes else 0
     bookkeeping: 28 + 64 + (128 if padded_bytes else 0)

@@ -49,6 +49,9 @@ class Runtime(Record):
     format: str | None = Field(
         default=None, description="Files of this format are loaded as they are."
     )
+    export: Literal["tflite", "imx500"] | None = Field(
+        default=None, description="The format that the device's tools take from export."
+    )
     order: Literal["planned", "listed", "depth_first"] = Field(
         default="planned",
         description="listed: the model's own. depth_first: by branch, last output first.",

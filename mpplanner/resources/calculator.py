@@ -76,7 +76,7 @@ class ResourceUtilizationCalculator:
         if not isinstance(criterion, TargetInclusionCriterion):
             raise ArgumentError(f"criterion must be a TargetInclusionCriterion, not {criterion!r}.")
         if criterion not in self._meters:
-            model = CostModel(self._candidates, self._accounting, criterion)
+            model = CostModel.of(self._candidates, self._accounting, criterion)
             self._meters[criterion] = Meter(model)
         return self._meters[criterion].measure(widths_of(self._candidates, mode, custom))
 

@@ -16,6 +16,7 @@ from mpplanner.graph.model import Kind
 from mpplanner.hardware.choices import Candidates, Widths, operator_set
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.resources import dataflow, roofline
+from mpplanner.resources.converted import as_converted
 from mpplanner.resources.dataflow import Dataflow, Task
 from mpplanner.resources.overheads import Overheads, Scratch
 from mpplanner.resources.schedule import depth_first
@@ -41,7 +42,13 @@ class CostModel:
         """The count that budgets are held to."""
         everything = accounting == "deployed"
         criterion = Criterion.Any if everything else Criterion.AnyQuantizedNonFused
-        return cls(candidates, accounting, criterion)
+        return cls.of(candidates, accounting, criterion)
+
+    @classmethod
+    def of(cls, candidates: Candidates, accounting: Accounting, criterion: Criterion) -> CostModel:
+        """A deployed count of everything is that of the file which export writes."""
+        is_whole = accounting == "deployed" and criterion is Criterion.Any
+        return cls(as_converted(candidates) if is_whole else candidates, accounting, criterion)
 
     @property
     def metrics(self) -> tuple[RUTarget, ...]:

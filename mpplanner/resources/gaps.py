@@ -60,7 +60,8 @@ def _reasons(site: Site) -> Iterator[str]:
         if name and (tensor := site.graph.tensors[name]).stored
     }
     for role, bits in stored.items():
-        if bits not in (offered.get(role) or [bits]):
+        is_packed = role == "weight" and tpc.storage.value_bits.get(bits, bits) != bits
+        if is_packed or bits not in (offered.get(role) or [bits]):
             yield f"the file gives it a {bits}-bit {role}, which the target does not take"
     for combination in entry.forbidden:
         stated = combination.model_dump(exclude_none=True)

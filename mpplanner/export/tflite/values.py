@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from mpplanner.quant.grid import Quantization
 from mpplanner.runnable.program import Values
 
 _LARGEST_INT8 = 127
+_MOST_COUNTS = {"int8": 2**29, "int16": 2**37}  # of a bias, by the type of the data
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +44,7 @@ class Filler:
                 case Activation():
                     done[name] = self._activation(operand)
                 case Kernel():
-                    done[name] = self._gain(operand) if operand.is_gain else self._kernel(operand)
+                    done[name] = self._kernel(name, operand)
                 case Bias():
                     done[name] = self._bias(operand, done[operand.data], done[operand.kernel])
                 case Constant():
@@ -71,35 +73,55 @@ class Filler:
             zero_point = grid.lowest - round(low / scale)
         return Payload(f"int{grid.bits}", b"", [scale], zero_point)
 
-    def _kernel(self, operand: Kernel) -> Payload:
+    def _kernel(self, name: str, operand: Kernel) -> Payload:
+        codes, scales = self._gains(operand) if operand.is_gain else self._coded(operand)
+        fitting = np.maximum(scales, self._finest_scales(name, len(scales)))
+        by_channel = [-1 if axis == operand.axis else 1 for axis in range(codes.ndim)]
+        codes = np.round(codes * (scales / fitting).reshape(by_channel)).astype(np.int8).ravel()
+        if operand.is_gain or not self.packs or self.plan.weights[operand.source].grid.bits != 4:
+            return Payload("int8", codes.tobytes(), fitting.tolist())
+        nibbles = np.pad(codes, (0, codes.size % 2)).view(np.uint8) & 0xF
+        return Payload("int4", (nibbles[::2] | nibbles[1::2] << 4).tobytes(), fitting.tolist())
+
+    def _coded(self, operand: Kernel) -> tuple[np.ndarray, np.ndarray]:
         coded = self.plan.weights.get(operand.source)
         if not coded or coded.grid.bits > 8 or coded.grid.group_size or coded.grid.zero_point.any():
             raise _off_target(operand.source, "symmetric kernels of at most 8 bits, without groups")
-        codes = operand.arrange(coded.codes.numpy()).astype(np.int8).ravel()
-        scales = coded.grid.scale.flatten().tolist()
-        if not (self.packs and coded.grid.bits == 4):
-            return Payload("int8", codes.tobytes(), scales)
-        nibbles = np.pad(codes, (0, codes.size % 2)).view(np.uint8) & 0xF
-        return Payload("int4", (nibbles[::2] | nibbles[1::2] << 4).tobytes(), scales)
+        return operand.arrange(coded.codes.numpy()), coded.grid.scale.flatten().double().numpy()
 
-    def _gain(self, operand: Kernel) -> Payload:
-        """A channel without gain takes its neighbours' scale, which keeps its bias in range."""
-        gains = self._real(operand.source).ravel()
-        sizes = np.abs(gains)
-        sizes = np.where(sizes > 1e-4 * sizes.max(), sizes, sizes.max() or 1)
-        codes = np.round(gains / sizes * _LARGEST_INT8).astype(np.int8)
-        return Payload("int8", codes.tobytes(), (sizes / _LARGEST_INT8).tolist())
+    def _gains(self, operand: Kernel) -> tuple[np.ndarray, np.ndarray]:
+        gains = operand.arrange(self._real(operand.source))
+        sizes = np.where(gains != 0, np.abs(gains), 1)
+        return np.sign(gains) * _LARGEST_INT8, sizes.ravel() / _LARGEST_INT8
+
+    def _finest_scales(self, kernel: str, count: int) -> np.ndarray:
+        """The kernel's least scales at which its biases leave room in the accumulator.
+
+        Only a channel that training has all but switched off is finer, and what it then loses is
+        far below one step of the output.
+        """
+        finest = np.zeros(count)
+        for bias in self._biases[kernel]:
+            data = self.conversion.operands[bias.data]
+            assert isinstance(data, Activation)
+            payload = self._activation(data)
+            largest = np.abs(self._real(bias.source)).reshape(count, -1).max(axis=1)
+            finest = np.maximum(finest, largest / payload.scales[0] / _MOST_COUNTS[payload.dtype])
+        return finest
+
+    @cached_property
+    def _biases(self) -> Mapping[str, list[Bias]]:
+        by_kernel = defaultdict(list)
+        for operand in self.conversion.operands.values():
+            if isinstance(operand, Bias) and operand.source:
+                by_kernel[operand.kernel].append(operand)
+        return by_kernel
 
     def _bias(self, operand: Bias, data: Payload, kernel: Payload) -> Payload:
         scales = np.array(kernel.scales, np.float32) * np.float32(data.scales[0])
         real = self._real(operand.source).ravel() if operand.source else np.zeros(operand.shape)
-        counts, dtype = np.round(real / scales), "int64" if data.dtype == "int16" else "int32"
-        if np.abs(counts).max() >= 2 ** (39 if data.dtype == "int16" else 31):
-            raise ExportError(
-                f"The bias {operand.source!r} is too large for an integer accumulator beside its "
-                "tiny kernel. Prune that channel, or fold its bias into the next layer."
-            )
-        return Payload(dtype, counts.astype(dtype).tobytes(), scales.tolist())
+        dtype = "int64" if data.dtype == "int16" else "int32"
+        return Payload(dtype, np.round(real / scales).astype(dtype).tobytes(), scales.tolist())
 
     def _constant(self, operand: Constant, beside: Payload | None) -> Payload:
         real, dtype = operand.arrange(self._real(operand.source)), "int8"
