@@ -63,6 +63,8 @@ def _stack(graph: Graph, name: str, value: Any, where: str) -> Any:
 def _advice(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
     if given == shape[1:]:
         return "Add a leading batch axis."
+    if given[1:] == shape[1:]:
+        return f"This model runs only batches of {shape[0]}."
     if sorted(given[1:]) == sorted(shape[1:]):
         return "The axes are in another order: transpose the data."
     return "Resize, crop or pad every batch to that shape."

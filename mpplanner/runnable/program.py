@@ -7,7 +7,6 @@ axis 0 of every value is the sample axis even where the model folds samples into
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -130,9 +129,12 @@ def _run_mapped(
     step: Step, values: list[torch.Tensor], stacked: list[bool]
 ) -> tuple[torch.Tensor, ...]:
     axes = tuple(0 if each else None for each in stacked)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="There is a performance drop")
+    # vmap loops over an op that it has no rule for, and says so from C++, past any filter.
+    torch._C._functorch._set_vmap_fallback_warning_enabled(False)
+    try:
         return _as_tuple(torch.vmap(step.function, in_dims=axes)(*values))
+    finally:
+        torch._C._functorch._set_vmap_fallback_warning_enabled(True)
 
 
 def _run_singly(

@@ -52,11 +52,20 @@ def name_values(values: Sequence[Value]) -> list[Value]:
     """The distinct values, with `#2` and so on added where folding gave several one name."""
     distinct = list(dict.fromkeys(values))
     seen: Counter[str] = Counter()
-    for value in distinct:
+    for value in sorted(distinct, key=lambda value: value.is_folded):
         seen[value.name] += 1
         if seen[value.name] > 1:
             value.name = f"{value.name}#{seen[value.name]}"
     return distinct
+
+
+def likely_sample_axis(value: Value, calls: Sequence[Call]) -> int | None:
+    """For a model that was only seen with one sample: where a result would put more."""
+    for call in calls:
+        results = list(call.outputs.values())
+        if call.batch_axes is not None and value in results:
+            return call.batch_axes[results.index(value) - len(results)]
+    return value.shape.index(1) if 1 in value.shape[:2] else None
 
 
 def to_tensor(value: Value) -> Tensor:

@@ -26,7 +26,8 @@ _NAMES = {
     "expand": "expand repeat tile repeat_interleave broadcast_to",
     "gather": "gather index index_select take take_along_dim masked_select",
     "scatter": "scatter scatter_add scatter_reduce index_put index_add index_copy slice_scatter "
-    "select_scatter diagonal_scatter as_strided_scatter masked_scatter copy fill col2im",
+    "select_scatter diagonal_scatter as_strided_scatter masked_scatter fill col2im "
+    "max_unpool2d max_unpool3d",
     "rearrange": "roll flip rot90 pixel_shuffle pixel_unshuffle channel_shuffle unfold as_strided",
     "resize": "upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d "
     "upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d _upsample_nearest_exact1d "
@@ -81,6 +82,16 @@ SHAPE_ONLY = {
     *("zeros_like", "ones_like", "full_like", "empty_like", "zero"),
     *("new_zeros", "new_ones", "new_full", "new_empty", "sym_size", "sym_numel", "sym_stride"),
 }
+# These hide products, and are read as the simpler ops that they are made of.
+_COMPOSITES = {
+    *("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
+    *("tensordot", "inner", "linalg_matmul", "linalg_multi_dot", "cosine_similarity"),
+}
+
+
+def is_composite(target: Any, args: tuple[Any, ...]) -> bool:
+    name = name_of(target)
+    return name in _COMPOSITES or (name == "einsum" and len(args[1]) > 2)
 
 
 def name_of(target: Any) -> str:
@@ -100,8 +111,8 @@ def op_of(target: Any, arguments: Mapping[str, Any]) -> str:
     if op == "clip":
         low, high = (arguments.get(key, arguments.get(f"{key}_val")) for key in ("min", "max"))
         return {(0, None): "relu", (0, 6): "relu6"}.get((low, high), op)
-    if op == "einsum" and len(arguments["tensors"]) != 2:
-        return "reduce" if len(arguments["tensors"]) == 1 else UNKNOWN
+    if op == "einsum" and len(arguments["tensors"]) == 1:
+        return "reduce"
     return op
 
 

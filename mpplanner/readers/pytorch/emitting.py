@@ -96,6 +96,17 @@ def _cast(trace: Trace, name: str, arguments: Arguments) -> Any:
     return _record(trace, ops._to_copy.default, {"self": source, "dtype": dtype}, "to")
 
 
+def _copy(trace: Trace, name: str, arguments: Arguments) -> Any:
+    """Out of place, a copy is its source in the shape and type of its destination."""
+    destination = arguments["self"]
+    source = _cast(trace, name, {"self": arguments["src"], "dtype": destination.dtype})
+    if source.shape == destination.shape:
+        return source
+    if math.prod(source.shape) == math.prod(destination.shape):
+        return emit(trace, ops.reshape.default, source, list(destination.shape))
+    return emit(trace, ops.expand.default, source, list(destination.shape))
+
+
 def _input_major_linear(input: torch.Tensor, weight: torch.Tensor, bias: Any) -> torch.Tensor:
     return torch.nn.functional.linear(input, weight.T, bias)
 
@@ -231,6 +242,7 @@ def _recurrent_layer(name: str, arguments: Arguments, first_slot: int) -> Call:
 _REWRITES: dict[str, Callable[[Trace, str, Arguments], Any]] = {
     **dict.fromkeys(("view", "_unsafe_view", "view_copy", "view_as", "reshape_as"), _reshape),
     "expand_as": _expand_as,
+    "copy": _copy,
     **dict.fromkeys(("to", "_to_copy", "type_as"), _cast),
     "linear": _plain_linear,
     **dict.fromkeys(("matmul", "mm"), _product),

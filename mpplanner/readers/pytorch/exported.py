@@ -17,7 +17,8 @@ from torch.utils._pytree import tree_unflatten
 from mpplanner.data.binding import Signature
 from mpplanner.errors import DataError, ModelError, first_line
 from mpplanner.readers.pytorch.capture import quietly
-from mpplanner.readers.pytorch.example import Arguments, Example, arrays, made_up, map_arrays
+from mpplanner.readers.pytorch.example import Arguments, Axes, arrays, made_up, map_arrays
+from mpplanner.readers.pytorch.unbaking import size_hint
 
 _PLAIN_MEMBERS = re.compile(
     r"[^/]+/(archive_format|archive_version|byteorder|\.data/\w+|models/[^/]+\.json"
@@ -37,10 +38,12 @@ def load(path: Path) -> ExportedProgram:
                 if _PLAIN_MEMBERS.fullmatch(name):
                     content = archive.read(name)
                     if name.endswith(".json"):
-                        json.loads(content, object_hook=lambda entry: _refuse_code(entry, path))
+                        plain = json.loads(content, object_hook=lambda x: _without_code(x, path))
+                        content = json.dumps(plain).encode()
                     copy.writestr(name, content)
                 elif "/data/sample_inputs/" in name:
                     copy.writestr(name, b"")
+        cleaned.seek(0)
         with quietly():
             return torch.export.load(cleaned)
     except ModelError:
@@ -52,7 +55,8 @@ def load(path: Path) -> ExportedProgram:
         ) from error
 
 
-def _refuse_code(entry: dict[str, Any], path: Path) -> None:
+def _without_code(entry: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Checks on the input shapes are Python too; they are not needed, so they are dropped."""
     size = re.sub(r"'([a-z]{1,2}\d+)'", r"\1", entry.get("expr_str", ""))
     plain = _SIZE_MARKS.fullmatch(size) and all(map(_SIZE_WORD.fullmatch, re.findall(r"\w+", size)))
     pickled = entry.get("use_pickle") or not re.fullmatch(
@@ -63,6 +67,7 @@ def _refuse_code(entry: dict[str, Any], path: Path) -> None:
             f"Loading {path} would run code stored in it. If you trust the file, load it yourself "
             "with torch.export.load and pass the result."
         )
+    return entry | {"guards_code": []} if "guards_code" in entry else entry
 
 
 def recorded_arguments(program: ExportedProgram) -> Arguments:
@@ -87,23 +92,12 @@ def signature_of(recorded: Arguments) -> Signature:
 
 def traced_batch(recorded: Arguments) -> Arguments:
     """Made-up arguments of the shapes that the program was traced with."""
-    return map_arrays(recorded, lambda _, x: made_up(tuple(map(_hint, x.shape)), x.dtype))
+    return map_arrays(recorded, lambda _, x: made_up(tuple(map(size_hint, x.shape)), x.dtype))
 
 
-def baked_batch(recorded: Arguments) -> int:
-    """The batch size that is written into the program's shapes; 1 if it is free."""
-    first = next((x.shape[0] for x in arrays(recorded).values() if x.ndim > 1), 1)
-    return first if isinstance(first, int) else 1
-
-
-def one_sample(recorded: Arguments, given: Arguments) -> Example:
+def one_sample(recorded: Arguments, given: Arguments, axes: Axes) -> Arguments:
     """The first sample of `given`, whose shapes must agree with the program's fixed ones."""
-    traced, offered = arrays(recorded), arrays(given)
-    batch = next((str(x.shape[0]) for x in traced.values() if x.ndim > 1), "1")
-    axes = {
-        name: next((a for a, size in enumerate(x.shape[:2]) if str(size) == batch), None)
-        for name, x in traced.items()
-    }
+    offered = arrays(given)
 
     def pick(name: str, fake: torch.Tensor) -> torch.Tensor:
         axis, tensor = axes[name], offered.get(name)
@@ -120,16 +114,4 @@ def one_sample(recorded: Arguments, given: Arguments) -> Example:
         tensor = tensor if axis is None else tensor.narrow(axis, 0, 1)
         return tensor.to(torch.float32 if fake.is_floating_point() else fake.dtype)
 
-    return Example(map_arrays(recorded, pick), axes)
-
-
-def recorded_output_shapes(program: ExportedProgram) -> list[tuple[str, ...]]:
-    """The traced shape of each returned tensor, with its sizes, fixed or not, as text."""
-    returned = set(program.graph_signature.user_outputs)
-    results = program.graph.find_nodes(op="output")[0].args[0]
-    values = (node.meta.get("val") for node in results if getattr(node, "name", 0) in returned)
-    return [tuple(map(str, value.shape)) for value in values if isinstance(value, torch.Tensor)]
-
-
-def _hint(size: int | torch.SymInt) -> int:
-    return size if isinstance(size, int) else int(size.node.hint or 2)
+    return map_arrays(recorded, pick)

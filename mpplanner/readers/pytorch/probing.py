@@ -26,9 +26,9 @@ from mpplanner.readers.pytorch.example import (
 _MOST_TRIES = 16
 _ABOUT_THE_INPUT = re.compile("shape|size|dim|channel|type|expected|index", re.IGNORECASE)
 _NO_AXIS_NOTE = "The model does not run on one sample, so sizes are for the whole batch given."
-_MIXING_NOTE = (
-    "The model's result for one sample depends on the others in its batch. It is planned, and "
-    "apply() runs it, one sample at a time."
+MIXING_NOTE = (
+    "The model's result for one sample depends on the others in its batch, or on chance. It is "
+    "planned, and apply() runs it, one sample at a time."
 )
 
 
@@ -46,7 +46,7 @@ class Prober:
 
     def _find_axes(self, arguments: Arguments) -> Example | None:
         runs_alone = None
-        for axes in itertools.islice(_layouts(arguments), _MOST_TRIES):
+        for axes in itertools.islice(layouts(arguments), _MOST_TRIES):
             first, second = _sample(arguments, axes, 0), _sample(arguments, axes, 1)
             alone = self._run(first)
             if alone is None:
@@ -58,7 +58,7 @@ class Prober:
             output_axes = _output_axes(alone, self._run(second), together)
             if output_axes is not None:
                 return Example(first, axes, output_axes)
-            runs_alone = runs_alone or Example(first, axes, notes=(_MIXING_NOTE,) * bool(together))
+            runs_alone = runs_alone or Example(first, axes, notes=(MIXING_NOTE,) * bool(together))
         if runs_alone is None and self._run(arguments) is not None:
             return Example(arguments, dict.fromkeys(arrays(arguments)), notes=(_NO_AXIS_NOTE,))
         return runs_alone
@@ -115,7 +115,7 @@ def _typings(given: Arguments, guessed: frozenset[str]) -> Iterator[Arguments]:
         yield map_arrays(given, lambda name, _, chosen=chosen: chosen[name])  # type: ignore[misc]
 
 
-def _layouts(arguments: Arguments) -> Iterator[Axes]:
+def layouts(arguments: Arguments) -> Iterator[Axes]:
     """Guesses at each input's sample axis, likeliest first. Sequence-first models use axis 1."""
     tensors = arrays(arguments)
     leader = next((name for name, tensor in tensors.items() if tensor.ndim), None)

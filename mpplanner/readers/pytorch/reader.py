@@ -14,13 +14,13 @@ from torch.export import ExportedProgram
 
 from mpplanner.data.binding import Signature, is_array, leaves
 from mpplanner.errors import ModelError
-from mpplanner.graph.model import Graph, Parameter
+from mpplanner.graph.model import Graph, Kind, Parameter
 from mpplanner.readers.pytorch import assembling, exported
 from mpplanner.readers.pytorch.capture import capture, quietly, without_aliased_writes
 from mpplanner.readers.pytorch.copying import plain_tensor, private_copy, unwrap
+from mpplanner.readers.pytorch.dividing import divide
 from mpplanner.readers.pytorch.example import (
     Example,
-    arrays,
     call_form,
     declared_batch,
     given_arguments,
@@ -28,8 +28,8 @@ from mpplanner.readers.pytorch.example import (
     signature_of,
 )
 from mpplanner.readers.pytorch.folding import simplify
-from mpplanner.readers.pytorch.probing import Prober, are_close
-from mpplanner.readers.pytorch.trace import values_in
+from mpplanner.readers.pytorch.probing import Prober
+from mpplanner.readers.pytorch.trace import Value, values_in
 from mpplanner.readers.pytorch.walking import Walk, identity, walk
 from mpplanner.readers.source import Request
 from mpplanner.runnable.program import Program
@@ -43,6 +43,7 @@ class TorchSource:
     exported: ExportedProgram
     held: Mapping[str, torch.Tensor]  # our copies of the model's tensors, before any folding
     module: nn.Module | None  # our copy of the user's module, if they gave one
+    baked_batch: int = 1  # the batch size that the shapes in `exported` state
 
     @property
     def graph(self) -> Graph:
@@ -105,34 +106,19 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     _refuse_training_mode(original)
     recorded = exported.recorded_arguments(original)
     signature = exported.signature_of(recorded)
-    traced = exported.traced_batch(recorded)
     if example is None:
-        given = given_arguments(signature, request, traced)[0]
+        given = given_arguments(signature, request, exported.traced_batch(recorded))[0]
     else:
         given = Example.from_json(example, torch.device("cpu")).arguments
-    sample = exported.one_sample(recorded, given)
     program = without_aliased_writes(original)
     copies = {identity(tensor): plain_tensor(tensor) for tensor in held_tensors(program).values()}
     held = {name: copies[identity(tensor)] for name, tensor in held_tensors(program).items()}
-    batch = exported.baked_batch(recorded)
-    if batch == 1 or _can_divide_batch(program, held, traced, sample, batch):
-        walked = walk(program, held, leaves(sample.arguments), batch)
-        axes = (
-            _changed_axes(program, walked) if str(batch) != "1" or _is_dynamic(recorded) else None
-        )
-        sample = replace(sample, output_axes=axes)
-    else:
-        note = f"The program only runs {batch} samples at once, so sizes are for that many."
-        sample = Example(traced, dict.fromkeys(arrays(traced)), notes=(note,))
-        walked = walk(program, held, leaves(traced))
+    division = divide(program, held, recorded)
+    arguments = exported.one_sample(recorded, given, division.input_axes)
+    sample = Example(arguments, division.input_axes, division.output_axes, division.notes)
+    walked = walk(program, held, leaves(arguments), division.baked_batch)
     runnable = assemble(program, walked, sample, "ExportedProgram", _parameters(original))
-    return TorchSource(signature, runnable, sample, program, held, None)
-
-
-def _is_dynamic(recorded: Mapping[str, Any]) -> bool:
-    return any(
-        isinstance(x.shape[0], torch.SymInt) for x in arrays(dict(recorded)).values() if x.ndim
-    )
+    return TorchSource(signature, runnable, sample, program, held, None, division.baked_batch)
 
 
 def _refuse_training_mode(program: ExportedProgram) -> None:
@@ -147,41 +133,6 @@ def _refuse_training_mode(program: ExportedProgram) -> None:
             )
 
 
-def _can_divide_batch(
-    program: ExportedProgram,
-    held: Mapping[str, torch.Tensor],
-    traced: Any,
-    sample: Example,
-    batch: int,
-) -> bool:
-    """Whether the graph, rewritten for one sample, gives what it gives that sample in a batch."""
-    axes = sample.input_axes
-    first = map_arrays(
-        traced, lambda name, x: x if axes[name] is None else x.narrow(axes[name], 0, 1)
-    )
-    whole = values_in(walk(program, held, leaves(traced)).results)
-    try:
-        alone = values_in(walk(program, held, leaves(first), batch).results)
-    except ModelError:
-        return False
-    return all(
-        one.data.ndim == every.data.ndim
-        and are_close(one.data, every.data[tuple(slice(size) for size in one.shape)])
-        for one, every in zip(alone, whole, strict=True)
-    )
-
-
-def _changed_axes(program: ExportedProgram, walked: Walk) -> tuple[int | None, ...]:
-    """For each output, the first axis that is not as it was traced."""
-    shapes = zip(exported.recorded_output_shapes(program), values_in(walked.results), strict=True)
-    return tuple(
-        next((a for a, size in enumerate(value.shape) if str(size) != traced[a]), None)
-        if len(traced) == len(value.shape)
-        else None
-        for traced, value in shapes
-    )
-
-
 def held_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
     every = {**program.state_dict, **program.constants}
     return {name: tensor for name, tensor in every.items() if isinstance(tensor, torch.Tensor)}
@@ -192,6 +143,12 @@ def _parameters(model: nn.Module | ExportedProgram) -> tuple[Parameter, ...]:
     for name, tensor in model.named_parameters():
         distinct.setdefault(identity(tensor), Parameter(name, tensor.numel(), tensor.requires_grad))
     return tuple(distinct.values())
+
+
+def _state_notes(values: list[Value]) -> tuple[str, ...]:
+    states = ", ".join(repr(value.name) for value in values if value.kind is Kind.STATE)
+    note = f"The model keeps state in {states}. Planning and apply() start it afresh on every call."
+    return (note,) if states else ()
 
 
 def assemble(
@@ -207,7 +164,7 @@ def assemble(
     calls = simplify(walked.trace.calls, [*outputs, *values_in(walked.updates)])
     touched = [value for call in calls for value in (*call.operands, *call.outputs.values())]
     values = assembling.name_values([*walked.inputs, *touched, *outputs])
-    guessed_axes = [value.shape.index(1) if 1 in value.shape[:2] else None for value in outputs]
+    guessed_axes = [assembling.likely_sample_axis(value, calls) for value in outputs]
     output_axes = zip(outputs, sample.output_axes or guessed_axes, strict=True)
     graph = Graph(
         tensors={value.name: assembling.to_tensor(value) for value in values},
@@ -217,7 +174,7 @@ def assemble(
         name=name,
         parameters=parameters,
         sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
-        notes=sample.notes,
+        notes=(*sample.notes, *walked.trace.notes, *_state_notes(values)),
     )
     return Program(
         graph,

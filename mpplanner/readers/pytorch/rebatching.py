@@ -15,7 +15,7 @@ import torch
 
 from mpplanner.data.binding import leaves
 from mpplanner.errors import MPPlannerError
-from mpplanner.readers.pytorch import exported, reader
+from mpplanner.readers.pytorch import reader
 from mpplanner.readers.pytorch.capture import capture, without_aliased_writes
 from mpplanner.readers.pytorch.example import map_arrays
 from mpplanner.readers.pytorch.walking import walk
@@ -66,7 +66,7 @@ def _for_two_samples(source: reader.TorchSource) -> Program | None:
         if source.module is not None:
             program = without_aliased_writes(capture(source.module, source.signature, arguments))
             held = reader.held_tensors(program)
-        elif exported.baked_batch(exported.recorded_arguments(program)) > 2:
+        elif source.baked_batch > 2:
             return None
         walked = walk(program, held, leaves(arguments))
         return reader.assemble(program, walked, source.sample, source.graph.name, ())

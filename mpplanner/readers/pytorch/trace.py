@@ -10,8 +10,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from mpplanner.errors import ModelError
 from mpplanner.graph.model import Kind
+
+
+class NotATensorError(Exception):
+    """A call turned data into a Python value, which no graph can follow."""
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class Value:
     kind: Kind
     data: torch.Tensor
     aliases: list[str] = field(default_factory=list)
+    is_folded: bool = False  # computed from other constants, whose name it borrows
     transpose_of: Value | None = None
     shape: tuple[int, ...] = field(init=False)
     dtype: torch.dtype = field(init=False)
@@ -60,6 +64,7 @@ class Trace:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.module = ""  # the module whose code is being traced
+        self.notes: list[str] = []  # what had to be assumed, for the user to see
         self._repeats: Counter[str] = Counter()
         self._folded: dict[tuple[Any, ...], Any] = {}
 
@@ -70,10 +75,7 @@ class Trace:
         result = call.evaluate()
         tensors = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
         if not tensors:
-            raise ModelError(
-                f"{self.module or 'The model'} turns a tensor into a Python number "
-                f"({call.source_op}), so its graph depends on the data. Keep that value a tensor."
-            )
+            raise NotATensorError
         call.module, call.name = self.module, self.fresh_name(call.source_op)
         for index, tensor in enumerate(tensors):
             name = call.name if len(tensors) == 1 else f"{call.name}.{index}"
@@ -88,13 +90,10 @@ class Trace:
         plain = repr(tree_map(lambda x: id(x) if isinstance(x, Value) else x, call.arguments))
         key = (call.function, plain, *operands)
         if key not in self._folded:
-            sources = [value for value in operands if value.is_constant]
-            largest = max(sources, key=lambda value: value.data.numel(), default=None)
-            name = largest.name if largest else f"{self.module}:constant"
-            aliases = largest.aliases if largest else []
+            name, *aliases = _inherited_names(operands) or [f"{self.module}:constant"]
             self._folded[key] = tree_map(
                 lambda x: (
-                    Value(name, Kind.CONSTANT, x, list(aliases))
+                    Value(name, Kind.CONSTANT, x, list(aliases), is_folded=True)
                     if isinstance(x, torch.Tensor)
                     else x
                 ),
@@ -114,6 +113,13 @@ class Trace:
 
 def values_in(arguments: Mapping[str, Any] | Any) -> list[Value]:
     return [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Value)]
+
+
+def _inherited_names(operands: list[Value]) -> list[str]:
+    """A folded constant answers to the names of the largest constants that it is made from."""
+    sources = [value for value in operands if value.is_constant]
+    most = max((value.data.numel() for value in sources), default=0)
+    return [name for x in sources if x.data.numel() == most for name in (x.name, *x.aliases)]
 
 
 def _data(leaf: Any) -> Any:

@@ -11,14 +11,17 @@ import torch
 from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_map
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_map
 
-from mpplanner.errors import ModelError, MPPlannerError, first_line
+from mpplanner.errors import ModelError, first_line
 from mpplanner.graph.model import Kind
-from mpplanner.readers.pytorch import aten
+from mpplanner.readers.pytorch import aten, blame
+from mpplanner.readers.pytorch.assembling import Filler
 from mpplanner.readers.pytorch.capture import out_of_place
 from mpplanner.readers.pytorch.emitting import emit
-from mpplanner.readers.pytorch.trace import Trace, Value, values_in
+from mpplanner.readers.pytorch.trace import NotATensorError, Trace, Value, values_in
+from mpplanner.readers.pytorch.unbaking import for_one_sample
 
 # Regions that only switch a mode, and how many arguments come before the region's graph.
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
@@ -133,34 +136,40 @@ class _Walker:
         if stack := node.meta.get("nn_module_stack"):
             self.trace.module = list(stack.values())[-1][0]
         if self.baked_batch > 1:
-            args = self._for_one_sample(node, args)
+            args = for_one_sample(node, args, self.baked_batch)
+        if node.meta.get("unbacked_bindings"):
+            self.trace.notes.append(
+                f"The size of the result{blame.where_traced(node)} depends on the data. It is "
+                "counted as it is for one sample, and may be larger for others."
+            )
         try:
+            if aten.is_composite(node.target, args):
+                return self._expanded(node.target, args, kwargs)
             return emit(self.trace, out_of_place(node.target), *args, **kwargs)
-        except MPPlannerError:
-            raise
+        except NotATensorError:
+            raise ModelError(
+                f"The model cannot be captured{blame.where_traced(node)}. It turns a tensor into a "
+                f"Python value ({name}), so its graph depends on the data. Keep that a tensor."
+            ) from None
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
             raise ModelError(
                 f"{self.trace.module}:{name} cannot be run on one sample ({first_line(error)}). "
                 "Check the input shapes against those that the model was exported with."
             ) from error
 
-    def _for_one_sample(self, node: fx.Node, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """A guess at the arguments for one sample. The caller checks the outputs."""
-        name, batch = aten.name_of(node.target), self.baked_batch
-        slot = next((i for i, item in enumerate(args) if isinstance(item, list)), None)
-        if slot is None or not isinstance(recorded := node.meta.get("val"), torch.Tensor):
-            return args
-        shape = list(recorded.shape)
-        if name in ("view", "reshape", "_unsafe_view"):
-            shrunk = args[0].data.numel() < recorded.numel()
-            axes = [axis for axis, size in enumerate(shape) if shrunk and size % batch == 0]
-        elif name in ("expand", "zeros", "ones", "full", "new_zeros", "new_ones", "new_full"):
-            axes = [axis for axis, size in enumerate(shape[:2]) if size == batch]
-        else:
-            return args
-        for axis in sorted(axes, key=lambda axis: axis > 1 or shape[axis] != batch)[:1]:
-            shape[axis] //= batch
-        return (*args[:slot], shape, *args[slot + 1 :])
+    def _expanded(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Walk the simpler ops that PyTorch itself computes `target` with."""
+        operands, arguments = values_in((args, kwargs)), Filler.of(*tree_flatten((args, kwargs)))
+
+        def call(*tensors: torch.Tensor) -> Any:
+            positional, named = arguments(tensors)
+            return target.decompose(*positional, **named)
+
+        # Detaching keeps a tensor that is passed twice from being traced as one.
+        parts = make_fx(call)(*(value.data.detach() for value in operands))
+        walker = _Walker(self.device, 1)
+        walker.trace, walker.holders = self.trace, self.holders
+        return walker.run(parts, operands)
 
 
 def _live_nodes(graph: fx.Graph) -> list[fx.Node]:
