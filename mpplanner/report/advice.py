@@ -22,7 +22,7 @@ from mpplanner.report.names import shortener
 from mpplanner.report.subject import Record, Subject
 from mpplanner.resources import breakdown, layout
 from mpplanner.resources.gaps import find_gaps
-from mpplanner.resources.limits import device_limits, device_memories
+from mpplanner.resources.limits import Limit, device_limits, device_memories
 from mpplanner.resources.modes import single_precision
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
 from mpplanner.search.feasibility import keeps
@@ -77,12 +77,16 @@ def _counted(subject: Subject, change: _Change) -> Record | None:
         "saving": {METRICS[key].field: before[key] - after[key] for key in before if key in after},
         "after": usage.utilization().to_dict(),
         "exact": all(breakdown.is_exact(each, metric or RUTarget.TOTAL) for each in both),
-        "fits": keeps(change.prepared.candidates, limits, change.widths),
+        "fits": _fits(change.prepared, limits, change.widths),
         "supported": change.supported,
         "risk": change.risk,
         "score_ratio": change.score_ratio,
         "flags": flags,
     }
+
+
+def _fits(prepared: PreparedGraph, limits: Sequence[Limit], widths: Widths) -> bool:
+    return keeps(prepared.candidates, limits, widths) and not find_gaps(prepared.candidates)
 
 
 def _narrow_weights(subject: Subject) -> _Change | None:
@@ -227,9 +231,8 @@ def _smallest_board(subject: Subject) -> _Change | None:
             prepared = replace(subject.prepared, tpc=tpc)
         except MPPlannerError:
             continue  # it forbids what a rule asks for
-        candidates, widths = prepared.candidates, single_precision(prepared.candidates)
-        limits = device_limits(prepared.deployed)
-        if keeps(candidates, limits, widths) and not find_gaps(candidates):
+        limits, widths = device_limits(prepared.deployed), single_precision(prepared.candidates)
+        if _fits(prepared, limits, widths):
             pools = (f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
             return _Change(
                 f"Use {name}, the smallest built-in device that holds it",

@@ -141,7 +141,7 @@ def _modes(subject: Subject) -> Record:
 
 
 def _peak(subject: Subject) -> Record:
-    cut, candidates = subject.usage.largest_cut, subject.prepared.candidates
+    cut, candidates = subject.usage.largest_cut, subject.usage.model.candidates
     live = sorted(cut.tensors.items(), key=lambda item: -item[1])
     live += [("(inside the op)", cut.scratch)] if cut.scratch else []
     tensors = candidates.graph.tensors

@@ -31,7 +31,7 @@ _HOTSPOTS = 5
 
 def describe_layers(subject: Subject) -> tuple[list[Record], list[Record]]:
     """The layers in the model's order, and each module that groups some of them."""
-    fusions = subject.prepared.candidates.fusions
+    fusions = subject.usage.model.candidates.fusions
     describer = _Describer(subject)
     layers = [describer.layer(*pair) for pair in zip(subject.sizing.layers, fusions, strict=True)]
     for share, key in _SHARES.items():
@@ -54,7 +54,7 @@ def find_hotspots(layers: Sequence[Record]) -> Record:
 
 class _Describer:
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.candidates = subject, subject.prepared.candidates
+        self.subject, self.candidates = subject, subject.usage.model.candidates
         self.graph = self.candidates.graph
         self.stored = subject.usage.parts(RUTarget.WEIGHTS)
         self.steps = {step.name for step in subject.usage.model.steps}
@@ -107,7 +107,7 @@ class _Describer:
     @cached_property
     def _quantized_without_rules(self) -> Mapping[str, Choice]:
         prepared = self.subject.prepared
-        return find_candidates(self.graph, prepared.tpc).choice_of if prepared.rules else {}
+        return find_candidates(prepared.graph, prepared.tpc).choice_of if prepared.rules else {}
 
     def _sensitivity(self, tensor: str) -> float | None:
         choice = self.candidates.choice_of.get(tensor)
