@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from mpplanner.api import (
         analyze,
         compute_resource_utilization_data,
+        diagnose,
         load_plan,
         prepare,
+        profile,
         requires_mixed_precision,
         search,
         sweep,
     )
+    from mpplanner.diagnosis.result import Diagnosis
     from mpplanner.errors import (
         ArgumentError,
         DataError,
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from mpplanner.hardware.schema import TargetPlatformCapabilities
     from mpplanner.plan import Plan
     from mpplanner.prepared import PreparedGraph
+    from mpplanner.profiling.result import Profile
     from mpplanner.resources.calculator import ResourceUtilizationCalculator
     from mpplanner.resources.utilization import (
         BitwidthMode,
@@ -55,6 +59,7 @@ __all__ = [
     "ArgumentError",
     "BitwidthMode",
     "DataError",
+    "Diagnosis",
     "ExportError",
     "ExportResult",
     "Fidelity",
@@ -64,6 +69,7 @@ __all__ = [
     "ModelError",
     "Plan",
     "PreparedGraph",
+    "Profile",
     "RUTarget",
     "ResourceUtilization",
     "ResourceUtilizationCalculator",
@@ -74,9 +80,11 @@ __all__ = [
     "TargetPlatformCapabilities",
     "analyze",
     "compute_resource_utilization_data",
+    "diagnose",
     "load_plan",
     "load_tpc",
     "prepare",
+    "profile",
     "requires_mixed_precision",
     "search",
     "sweep",
@@ -93,9 +101,11 @@ _HOMES = (
     "resources.calculator",
     "api",
     "analysis",
+    "diagnosis.result",
     "plan",
     "frontier",
     "export.formats",
+    "profiling.result",
 )
 
 # Importing a subpackage binds its name here, once. `search` must name the function instead.

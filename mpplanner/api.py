@@ -17,6 +17,7 @@ from mpplanner.hardware.candidates import find_candidates
 from mpplanner.hardware.loading import TargetLike
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
+from mpplanner.profiling.settings import DEFAULT_SECONDS, Settings, as_batch_sizes
 from mpplanner.readers.dispatch import is_instance, read
 from mpplanner.readers.source import Request, ShapesNeededError
 from mpplanner.resources.costs import Accounting, CostModel
@@ -36,8 +37,10 @@ from mpplanner.search.feasibility import find_reach
 from mpplanner.search.problem import Clock
 
 if TYPE_CHECKING:
+    from mpplanner.diagnosis.result import Diagnosis
     from mpplanner.frontier import Frontier
     from mpplanner.plan import Plan
+    from mpplanner.profiling.result import Profile
     from mpplanner.search.pipeline import Evaluate
 
 
@@ -139,6 +142,16 @@ def search(
     budget, config = as_budget(target_ru), as_config(config, evaluate)
     feed = Feed(data_gen, sample_limit(config))
     prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
+    return _search(prepared, feed, budget, config, evaluate)
+
+
+def _search(
+    prepared: PreparedGraph,
+    feed: Feed,
+    budget: ResourceUtilization,
+    config: SearchConfig,
+    evaluate: Evaluate | None = None,
+) -> Plan:
     limits, clock = prepared.limits(budget, config.device_limits), Clock(config.time_limit)
     reach = find_reach(prepared.meter, limits, clock)
 
@@ -203,6 +216,59 @@ def sweep(
         for amount, outcome in found
     ]
     return make_frontier(metric, plans, chosen)
+
+
+def profile(
+    model: Any,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    *,
+    plan: Plan | StrPath | None = None,
+    batch_sizes: Iterable[int] | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    threads: int | None = None,
+    compile: bool = False,
+    bfloat16: bool | None = None,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> Profile:
+    """Time the model on this host's CPU, in float and quantized, whole and layer by layer.
+
+    The quantized model is `plan`, or else a quick one at the target's base widths, made from the
+    data. `seconds` is spent on each figure. Left out, bfloat16 is timed if the CPU has it.
+    """
+    from mpplanner.profiling.run import run
+
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    sizes = as_batch_sizes(batch_sizes, setup.given().get("batch_size"))
+    settings = Settings(sizes, seconds, threads, compile, bfloat16)
+    config = SearchConfig(effort="fast", max_samples=16, device_limits=False)
+    feed = Feed(data_gen, config.max_samples)
+    prepared = setup.prepare(model, feed)
+    return run(
+        prepared, feed, plan, lambda: _search(prepared, feed, as_budget(None), config), settings
+    )
+
+
+def diagnose(
+    model: Any,
+    data_gen: Any = None,
+    tpc: TargetLike = None,
+    *,
+    rules: Iterable[Rule] | None = None,
+    accounting: Accounting | None = None,
+    input_shapes: InputShapes = None,
+    batch_size: int | None = None,
+) -> Diagnosis:
+    """Try each way of capturing and exporting the model, quietly, and say where and why any fails.
+
+    A model that `prepare` refuses raises nothing here.
+    """
+    from mpplanner.diagnosis.run import run
+
+    return run(model, Feed(data_gen), Setup(tpc, rules, accounting, input_shapes, batch_size))
 
 
 def load_plan(path: StrPath, model: Any) -> Plan:

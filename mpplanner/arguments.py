@@ -59,8 +59,11 @@ class Setup:
         given = self.given()
         return defaults | given | ({} if "tpc" in given else {"tpc": load_tpc()})
 
+    def request(self, feed: Feed) -> Request:
+        return Request(feed.first_batch, _shapes(self.input_shapes))
+
     def prepare(self, model: Any, feed: Feed) -> PreparedGraph:
-        request = Request(feed.first_batch, _shapes(self.input_shapes))
+        request = self.request(feed)
         if not isinstance(model, PreparedGraph):
             settings = self.settings()  # a wrong setting fails before the model is read
             return PreparedGraph(read(model, request), model=model, **settings)

@@ -20,8 +20,8 @@ from mpplanner.files import write_atomically
 FILE_NAME = "run.yaml"
 
 _COMMAND_LINE_ONLY = {"config", "json", "full"}
-_OUTPUTS = {"out", "report", "rewrite"}  # never saved, so that a second run overwrites nothing
-_PATHS = {"checkpoint", "data", *_OUTPUTS}
+_OUTPUTS = {"out", "report", "rewrite", "save_target"}  # never saved, lest a rerun overwrite them
+_PATHS = {"checkpoint", "data", "plan", *_OUTPUTS}
 _NAMES_OR_PATHS = {"model", "target"}
 _FILE_SUFFIXES = (".onnx", ".tflite", ".pt2", ".yaml", ".yml", ".json")
 _SYNONYMS = {"rules": "rule", "input_shapes": "input_shape"}

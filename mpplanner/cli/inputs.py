@@ -16,7 +16,7 @@ from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes, parse
 from mpplanner.cli.terminal import warn
 from mpplanner.data.arrays import load_arrays
 from mpplanner.data.preprocessing import Normalization
-from mpplanner.errors import ArgumentError, DataError
+from mpplanner.errors import ArgumentError, DataError, ModelError
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.source import ShapesNeededError
 
@@ -25,13 +25,7 @@ def prepare(
     options: ModelOptions, data: DataOptions, needs_weights: bool
 ) -> tuple[PreparedGraph, Any]:
     """The graph, and the data in a form that `search` takes."""
-    settings: dict[str, Any] = {
-        "tpc": parse_target(options),
-        "rules": [parse_rule(text) for text in options.rule or ()],
-        "accounting": options.accounting,
-        "input_shapes": parse_shapes(options.input_shape),
-        "batch_size": options.batch_size,
-    }
+    settings = _settings(options)
     folder = data.data if data.data is not None and data.data.is_dir() else None
     arrays = None if folder else _arrays(data)
     # Whatever the user's own code prints must not end up in the JSON.
@@ -40,6 +34,29 @@ def prepare(
         if folder is None:
             return api.prepare(model, arrays, **settings), arrays
         return _with_pictures(model, folder, data, settings)
+
+
+def unprepared(options: ModelOptions, data: DataOptions) -> tuple[Any, Any, dict[str, Any]]:
+    """The model, its data and the settings of a call, for a model that `prepare` may refuse."""
+    settings = _settings(options)
+    model = load_model(options.model, options.checkpoint, needs_weights=False)
+    if data.data is None or not data.data.is_dir():
+        return model, _arrays(data), settings
+    with contextlib.suppress(ModelError):
+        return model, _with_pictures(model, data.data, data, settings)[1], settings
+    shapes = settings["input_shapes"] or _picture_shape(data.data)
+    shape = next(iter(shapes.values())) if isinstance(shapes, Mapping) else shapes
+    return model, _pictures(model, data.data, data, shape), settings
+
+
+def _settings(options: ModelOptions) -> dict[str, Any]:
+    return {
+        "tpc": parse_target(options),
+        "rules": [parse_rule(text) for text in options.rule or ()],
+        "accounting": options.accounting,
+        "input_shapes": parse_shapes(options.input_shape),
+        "batch_size": options.batch_size,
+    }
 
 
 def _arrays(data: DataOptions) -> Any:
@@ -57,18 +74,28 @@ def _arrays(data: DataOptions) -> Any:
 def _with_pictures(
     model: Any, folder: Path, data: DataOptions, settings: dict[str, Any]
 ) -> tuple[PreparedGraph, Any]:
-    from mpplanner.data import pictures
-
-    first = pictures.open_picture(pictures.list_pictures(folder)[0])
+    shape = _picture_shape(folder)
     try:
         prepared = api.prepare(model, **settings)
     except ShapesNeededError:
-        shape = (1, 1 if first.mode in ("1", "L") else 3, first.height, first.width)
         warn(f"Taking the input shape {shape} from a picture; --input-shape sets another.")
         settings["input_shapes"] = shape
         prepared = api.prepare(model, **settings)
     graph = prepared.graph
-    framing = pictures.Framing.for_input(graph.tensors[graph.inputs[0]].shape)
+    return prepared, _pictures(model, folder, data, graph.tensors[graph.inputs[0]].shape)
+
+
+def _picture_shape(folder: Path) -> tuple[int, ...]:
+    from mpplanner.data import pictures
+
+    first = pictures.open_picture(pictures.list_pictures(folder)[0])
+    return (1, 1 if first.mode in ("1", "L") else 3, first.height, first.width)
+
+
+def _pictures(model: Any, folder: Path, data: DataOptions, shape: tuple[int, ...]) -> Any:
+    from mpplanner.data import pictures
+
+    framing = pictures.Framing.for_input(shape)
     declared = getattr(model, "pretrained_cfg", None)
     default = Normalization()
     if isinstance(declared, Mapping) and "mean" in declared:
@@ -81,7 +108,7 @@ def _with_pictures(
             default = Normalization(1 / 255)  # such a mean and deviation are of pixels in 0..1
         elif given == default:
             warn("Pictures go in as 0..255. --scale, --mean and --std change that.")
-    return prepared, pictures.picture_batches(folder, framing, _normalization(data, default))
+    return pictures.picture_batches(folder, framing, _normalization(data, default))
 
 
 def _normalization(data: DataOptions, default: Normalization) -> Normalization:

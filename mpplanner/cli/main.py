@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import mpplanner
-from mpplanner.cli import search, size, sweep, targets
+from mpplanner.cli import diagnose, profile, search, size, sweep, targets
 from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, print_json, warn
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
 
@@ -24,6 +24,8 @@ app = typer.Typer(
 app.command()(size.size)
 app.command()(search.search)
 app.command()(sweep.sweep)
+app.command()(profile.profile)
+app.command()(diagnose.diagnose)
 app.command()(targets.targets)
 
 

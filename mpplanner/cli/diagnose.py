@@ -1,0 +1,90 @@
+"""`mpplanner diagnose`."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Context, Option
+
+from mpplanner.cli import config_file
+from mpplanner.cli.options import DataOptions, Json, ModelOptions, grouped
+from mpplanner.cli.terminal import print_json, print_table, say
+from mpplanner.files import check_writable, write_atomically
+from mpplanner.text import to_json
+
+if TYPE_CHECKING:
+    from mpplanner.diagnosis.result import Attempt, Diagnosis
+
+
+@grouped
+def diagnose(
+    context: Context,
+    model_options: ModelOptions,
+    data_options: DataOptions,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the result and this run's settings here.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Try each way of capturing and exporting a model, and say where and why any fails.
+
+    The exit status is 0 once the diagnosis is made, whatever it finds.
+    """
+    from mpplanner import api
+    from mpplanner.cli import inputs
+
+    if out is not None:
+        check_writable(out)
+    with contextlib.redirect_stdout(sys.stderr):  # whatever the model's factory prints
+        model, data, settings = inputs.unprepared(model_options, data_options)
+    result = api.diagnose(model, data, **settings)
+    written = []
+    if out is not None:
+        written.append(write_atomically(out / "diagnosis.json", to_json(result.to_dict())))
+        written.append(config_file.save(context, out))
+    if json:
+        print_json(result.to_dict() | {"files": list(map(str, written))})
+        return
+    _print(result)
+    for path in written:
+        say(f"Wrote {path}")
+
+
+def _print(result: Diagnosis) -> None:
+    rows = ([each.step, each.status, _gap(each), _remark(each)] for each in result.attempts)
+    print_table(["Step", "Result", "Difference", "Where, or why skipped"], rows, text_columns=4)
+    for each in result.attempts:
+        if each.status in ("failed", "differs"):
+            say(f"\n{each.step}: {each.message or 'The outputs are not those of the model.'}")
+            if each.location is not None:
+                say(f"  At {each.location}: {each.location.code}")
+            if each.advice is not None:
+                say(f"  What to do: {each.advice}")
+    if result.parts:
+        say(f"\nThe largest submodules that pass {result.parts[0].step}:")
+        parts = (
+            [
+                part.name,
+                part.type,
+                ", ".join(f"{name} {shape}" for name, shape in part.input_shapes.items()),
+                part.parameters,
+                f"{part.share:.0%}",
+            ]
+            for part in result.parts
+        )
+        print_table(["Submodule", "Type", "Inputs", "Parameters", "Share"], parts, text_columns=3)
+    say()
+    for note in result.notes:
+        say(f"Note: {note}")
+    say(f"Verdict: {result.model} {'can' if result.plannable else 'cannot'} be planned as it is.")
+
+
+def _gap(attempt: Attempt) -> str:
+    return "" if attempt.relative_difference is None else f"{attempt.relative_difference:.1e}"
+
+
+def _remark(attempt: Attempt) -> str:
+    return str((attempt.message if attempt.status == "skipped" else attempt.location) or "")
