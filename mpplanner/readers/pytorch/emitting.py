@@ -12,6 +12,7 @@ from torch._ops import OpOverload
 
 from mpplanner.graph.model import Kind
 from mpplanner.readers.pytorch import aten
+from mpplanner.readers.pytorch.settings import settings
 from mpplanner.readers.pytorch.trace import Call, Trace, Value
 
 ops = torch.ops.aten
@@ -56,7 +57,7 @@ def _named(target: Any, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
 def _record(trace: Trace, target: Any, arguments: Arguments, name: str) -> Any:
     op = aten.op_of(target, arguments)
     attrs = aten.ATTRIBUTES[op](arguments) if op in aten.ATTRIBUTES else {}
-    call = Call(op, _ByName(target), arguments, name, attrs)
+    call = Call(op, _ByName(target), arguments, name, attrs | settings(op, target, arguments))
     if name in aten.SHAPE_ONLY:
         return trace.fold(call)
     result = trace.record(call)
