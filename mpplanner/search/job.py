@@ -50,11 +50,10 @@ def start_job(
     with torch.inference_mode(False):
         program = source.program().to(config.device)
     heads = find_heads(program.graph, config.loss)
-    # A DataLoader draws from the global generator, which must be left as it was found.
-    with torch.random.fork_rng(devices=[]):
+    # A DataLoader or the model may draw from the global generator, which is left as it was found.
+    with torch.random.fork_rng(devices=[]), bars(config.progress) as progress:
         batches = feed.batches(source.signature)
         samples = collect(batches, program.graph, sample_limit(config), config.seed)
-    with bars(config.progress) as progress:
         effort = EFFORTS[config.effort]
         yield Job(
             candidates, program, source.signature, samples, heads, effort, config.seed, progress
