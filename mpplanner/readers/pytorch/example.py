@@ -93,7 +93,9 @@ def given_arguments(
     batch = request.first_batch(signature)
     if batch is None and declared is not None:
         batch = bind(declared, signature, "The model's own example input")
-    arguments = map_arrays(batch.arguments if batch else {}, lambda _, array: _as_tensor(array))
+    arguments = map_arrays(batch.arguments if batch else {}, _as_tensor)
+    if arrays(arguments) and not any(x.numel() for x in arrays(arguments).values()):
+        raise DataError("Batch 0 is empty. Give it at least one sample.")
     known = list(arrays(arguments)) or list(signature.names) or ["args_0"]
     shapes = {}
     for key, shape in request.input_shapes.items():
@@ -130,7 +132,9 @@ def declared_batch(model: nn.Module) -> Any:
     return next((example for example in examples if example is not None), None)
 
 
-def _as_tensor(array: Any) -> torch.Tensor:
+def _as_tensor(name: str, array: Any) -> torch.Tensor:
+    if not isinstance(array, torch.Tensor) and array.dtype.kind not in "biufc":
+        raise DataError(f"Input {name!r} of batch 0 holds {array.dtype}, not numbers.")
     return plain_tensor(array if isinstance(array, torch.Tensor) else torch.tensor(array.copy()))
 
 
