@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mpplanner.resources.packing import Block, height, largest_first, pack, peak_live
 
-EFFORTS = (1, 20)
+EFFORTS = (1, 10)
 
 
 def read_problem(path):

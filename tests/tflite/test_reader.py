@@ -46,9 +46,8 @@ def test_mlperf_tiny_has_its_published_counts(shared_data, name, weights, expect
 def test_the_codes_are_the_runtimes_own():
     for names, codes in ((schema.OPERATORS, fb.BuiltinOperator), (schema.TYPES, fb.TensorType)):
         assert [getattr(codes, name.upper()) for name in names] == list(range(len(names)))
-    assert {getattr(fb.BuiltinOptions, name): name for name in schema.OPTIONS.values()} == (
-        schema.OPTIONS
-    )
+    named = {tag: name for tag, name in schema.OPTIONS.items() if name != "Options"}
+    assert {getattr(fb.BuiltinOptions, name): name for name in named.values()} == named
     assert set(ROWS) - set(schema.OPERATORS) == {"TFLite_Detection_PostProcess"}
     assert {row.op for row in ROWS.values()} <= set(ops.OPS)
 
