@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +19,7 @@ from mpplanner.report.subject import Subject
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.pipeline import Outcome
+from mpplanner.search.tuning import tuned_outcome
 from mpplanner.sizing import Sizing, size
 
 if TYPE_CHECKING:
@@ -54,7 +55,6 @@ class Plan(Sizing):
 
     _prepared: PreparedGraph
     _outcome: Outcome
-    _held_out: SampleStore | None  # None for a plan that was loaded from a file
     _frontier: tuple[tuple[ResourceUtilization, Fidelity], ...] = ()  # if it is from a sweep
 
     @property
@@ -75,11 +75,26 @@ class Plan(Sizing):
         """Widths by name. A name inside a fused op gives the width of that op's output."""
         return self._bits(self._prepared.candidates.activations)
 
-    def apply(self) -> torch.nn.Module:
-        """A new module that computes the quantized model in float, called like the original."""
+    def apply(self, *, trainable: bool = False) -> torch.nn.Module:
+        """A new module that computes the quantized model in float, called like the original.
+
+        If `trainable`, its quantized weights and its biases take gradients: see `tuned`.
+        """
         source = self._prepared.source
         program = source.program().to("cpu")
-        return QuantizedModel(program, source.signature, self._outcome.quantization)
+        module = QuantizedModel(program, source.signature, self._outcome.quantization)
+        if trainable:
+            module.make_trainable()
+        return module
+
+    def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
+        """This plan with the weights and biases of `module`, its `apply(trainable=True)`.
+
+        Fidelity is measured again, on a quarter of `data_gen` or else on the held-out samples.
+        """
+        source, tpc = self._prepared.source, self._prepared.tpc
+        outcome = tuned_outcome(source, tpc, self._outcome, module, data_gen)
+        return replace(self, _outcome=outcome, _frontier=())
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:
         """Write the quantized model in a format that is by default taken from the suffix.
@@ -91,8 +106,8 @@ class Plan(Sizing):
         from mpplanner.export.job import Job
 
         samples = None
-        if self._held_out is not None:
-            stacks = next(self._held_out.chunks(_CHECKED_SAMPLES))
+        if self._outcome.bench is not None:
+            stacks = next(self._outcome.bench.store.chunks(_CHECKED_SAMPLES))
             samples = {name: torch.from_numpy(stack) for name, stack in stacks.items()}
         deployment = self._prepared, self._outcome.widths
         job = Job(self._prepared.source, self._outcome.quantization, samples, deployment)
@@ -148,4 +163,4 @@ def make_plan(
     held_out: SampleStore | None = None,
 ) -> Plan:
     sizing = size(prepared, outcome.widths, budget)
-    return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome, _held_out=held_out)
+    return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome)

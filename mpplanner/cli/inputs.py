@@ -14,11 +14,13 @@ from mpplanner.cli.models import load_model
 from mpplanner.cli.options import DataOptions, ModelOptions
 from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes, parse_target
 from mpplanner.cli.terminal import warn
+from mpplanner.data import text
 from mpplanner.data.arrays import load_arrays
 from mpplanner.data.preprocessing import Normalization
 from mpplanner.errors import ArgumentError, DataError, ModelError
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.source import ShapesNeededError
+from mpplanner.readers.tflite.reader import float_model
 
 
 def prepare(
@@ -27,10 +29,14 @@ def prepare(
     """The graph, and the data in a form that `search` takes."""
     settings = _settings(options)
     folder = data.data if data.data is not None and data.data.is_dir() else None
-    arrays = None if folder else _arrays(data)
+    is_text = data.data is not None and data.data.suffix.lower() in text.SUFFIXES
+    arrays = None if folder or is_text else _arrays(data)
     # Whatever the user's own code prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        model = load_model(options.model, options.checkpoint, needs_weights)
+        model = load_model(options, needs_weights)
+        if needs_weights and isinstance(model, Path) and model.suffix.lower() == ".tflite":
+            model = float_model(model)  # so that rules may ask for other widths than the file's
+        arrays = _tokenized(model, options, data) if is_text else arrays
         if folder is None:
             return api.prepare(model, arrays, **settings), arrays
         return _with_pictures(model, folder, data, settings)
@@ -39,7 +45,7 @@ def prepare(
 def unprepared(options: ModelOptions, data: DataOptions) -> tuple[Any, Any, dict[str, Any]]:
     """The model, its data and the settings of a call, for a model that `prepare` may refuse."""
     settings = _settings(options)
-    model = load_model(options.model, options.checkpoint, needs_weights=False)
+    model = load_model(options, needs_weights=False)
     if data.data is None or not data.data.is_dir():
         return model, _arrays(data), settings
     with contextlib.suppress(ModelError):
@@ -57,6 +63,20 @@ def _settings(options: ModelOptions) -> dict[str, Any]:
         "input_shapes": parse_shapes(options.input_shape),
         "batch_size": options.batch_size,
     }
+
+
+def _tokenized(model: Any, options: ModelOptions, data: DataOptions) -> Any:
+    if (
+        data.data is None
+        or not options.model.startswith("hf:")
+        or not hasattr(model, "example_input_array")
+    ):
+        raise DataError(
+            "Text is for hf: text models, which bring a tokenizer. Pass tokens as .npz."
+        )
+    from mpplanner.cli import hub
+
+    return hub.tokenized(model, data.data)
 
 
 def _arrays(data: DataOptions) -> Any:

@@ -9,15 +9,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mpplanner.errors import ModelError, first_line
+from mpplanner.cli.options import ModelOptions
+from mpplanner.errors import ArgumentError, ModelError, first_line
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 
 
-def load_model(spec: str, checkpoint: Path | None, needs_weights: bool) -> Any:
+def load_model(options: ModelOptions, needs_weights: bool) -> Any:
     """A module or a path. Sizing needs no trained weights, so it downloads none."""
-    if spec.startswith("timm:"):
+    spec, checkpoint = options.model, options.checkpoint
+    if options.context_length is not None and not spec.startswith("hf:"):
+        raise ArgumentError("--context-length is for hf: models. Give others --input-shape.")
+    if spec.startswith("hf:"):
+        from mpplanner.cli import hub
+
+        pretrained, on_meta = (x and checkpoint is None for x in (needs_weights, not needs_weights))
+        model = hub.load(spec.removeprefix("hf:"), options.context_length, pretrained, on_meta)
+    elif spec.startswith("timm:"):
         model = _timm_model(spec.removeprefix("timm:"), needs_weights and checkpoint is None)
     elif (match := _FACTORY.fullmatch(spec)) and not Path(spec).exists():
         model = _from_factory(match["module"], match["name"])

@@ -30,7 +30,7 @@ _Config = Annotated[
 class ModelOptions:
     model: Annotated[
         str,
-        Argument(help="A .pt2, .onnx or .tflite file, package.module:factory, or timm:NAME."),
+        Argument(help="A .pt2, .onnx or .tflite file, package.module:factory, timm:NAME, hf:NAME."),
     ]
     target: Annotated[
         str, Option(metavar="NAME|FILE", help="A built-in target, or a YAML or JSON file.")
@@ -50,6 +50,9 @@ class ModelOptions:
     input_shape: Annotated[
         list[str] | None,
         Option(metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat for each input."),
+    ] = None
+    context_length: Annotated[
+        int | None, Option(metavar="TOKENS", help="For hf: text models. 512 to generate, else 128.")
     ] = None
     batch_size: Annotated[int | None, Option(help="Size for this many samples at once.")] = None
     accounting: Annotated[
@@ -86,7 +89,7 @@ class BudgetOptions:
 @dataclass(frozen=True)
 class DataOptions:
     data: Annotated[
-        Path | None, Option(help="Typical inputs: .npy, .npz, or a folder of pictures.")
+        Path | None, Option(help="Typical inputs: .npy, .npz, a folder of pictures, or text.")
     ] = None
     scale: Annotated[
         str | None, Option(metavar="NUMBER", help="Multiply the data by this first: 1/255.")

@@ -95,6 +95,7 @@ class Graph:
     # The axis along which callers batch each input and output. Absent: 0. None: not batched.
     sample_axes: Mapping[str, int | None] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the reader assumed, for the user to see
+    caches: tuple[str, ...] = ()  # activations of which the device keeps a copy throughout
 
     @cached_property
     def producers(self) -> Mapping[str, Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch import nn
@@ -12,12 +12,15 @@ from torch import nn
 from mpplanner.data.binding import Signature, is_array, leaves
 from mpplanner.data.stacking import stack_inputs, unstack
 from mpplanner.errors import DataError
-from mpplanner.quant.grid import Grid, Quantization
+from mpplanner.graph import ops
+from mpplanner.quant.grid import Coded, Grid, Quantization
 from mpplanner.runnable.program import Program, Values
+
+T = TypeVar("T")
 
 
 class FakeQuantize(nn.Module):
-    """Rounds values to an integer grid, keeping them float. Gradients pass straight through."""
+    """Rounds values to a grid, keeping them float. Gradients pass wherever it does not clip."""
 
     scale: torch.Tensor
     zero_point: torch.Tensor
@@ -31,7 +34,13 @@ class FakeQuantize(nn.Module):
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         grid = replace(self._grid, scale=self.scale, zero_point=self.zero_point)
         snapped = grid.snap(values.detach())
-        return snapped + (values - values.detach()) if values.requires_grad else snapped
+        if not values.requires_grad:
+            return snapped
+        scale, zero = (grid.spread(x, values.shape) for x in (grid.scale, grid.zero_point))
+        inside = values.clamp(
+            (grid.lowest - 0.5 - zero) * scale, (grid.highest + 0.5 - zero) * scale
+        )
+        return snapped + (inside - inside.detach())
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}, scales={self.scale.numel()}"
@@ -46,7 +55,7 @@ class QuantizedModel(nn.Module):
     def __init__(self, program: Program, signature: Signature, quantization: Quantization) -> None:
         super().__init__()
         self._runner = _Shared(program)
-        self._signature = signature
+        self._signature, self._origin = signature, _Shared(quantization)
         self.activation_quantizers = nn.ModuleDict()
         self._activations: dict[str, FakeQuantize] = {}
         self._constants: dict[str, tuple[nn.Module, str, FakeQuantize | None]] = {}
@@ -61,32 +70,63 @@ class QuantizedModel(nn.Module):
         self.to(program.device).eval()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        graph = self._runner.program.graph
+        graph = self._runner.value.graph
         stacks = stack_inputs(graph, self._inputs(args, kwargs), "the call")
         constants = {
             name: quantizer(getattr(owner, key)) if quantizer else getattr(owner, key)
             for name, (owner, key, quantizer) in self._constants.items()
         }
-        results = self._runner.program.run(stacks, constants, self._quantized)
+        results = self._runner.value.run(stacks, constants, self._quantized)
+        results |= {name: results[name][:1] for name in results if graph.is_constant(name)}
         batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
-        return self._runner.program.pack(batches)
+        return self._runner.value.pack(batches)
 
     def run(self, stacks: Values, wanted: Sequence[str]) -> dict[str, torch.Tensor]:
         """Stacks of any of the graph's tensors, from stacks of its inputs.
 
         Weights are taken as they are held, which is on their grids unless they have been changed.
         """
-        constants = {name: getattr(owner, key) for name, (owner, key, _) in self._constants.items()}
-        return self._runner.program.run(stacks, constants, self._quantized, wanted)
+        constants = {name: self._constant(name) for name in self._constants}
+        return self._runner.value.run(stacks, constants, self._quantized, wanted)
+
+    def make_trainable(self) -> None:
+        """Let gradients reach what a plan can hold: the quantized weights and the biases."""
+        for name in (*self._origin.value.weights, *self._biases()):
+            self._constant(name).requires_grad_()
+
+    def tuned(self, origin: Quantization) -> Quantization | None:
+        """`origin` with the weights and biases held now; None if the model is not from it."""
+        if origin is not self._origin.value:
+            return None
+        held = {name: self._constant(name).detach().float().cpu() for name in self._constants}
+        weights = {
+            name: Coded(old.grid.quantize(held[name]).to(old.codes.dtype), old.grid)
+            for name, old in origin.weights.items()
+        }
+        biases = {name: held[name].clone() for name in self._biases()}
+        return replace(origin, weights=weights, biases=biases)
+
+    def _biases(self) -> set[str]:
+        graph = self._runner.value.graph
+        layers = (node for node in graph.nodes if node.op in ("conv", "conv_transpose", "linear"))
+        return {name for node in layers for name in ops.biases(graph, node)}
+
+    def _constant(self, name: str) -> torch.Tensor:
+        owner, key, _ = self._constants[name]
+        return cast(torch.Tensor, getattr(owner, key))
 
     def _quantized(self, name: str, value: torch.Tensor) -> torch.Tensor:
         return self._activations[name](value) if name in self._activations else value
 
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        program = self._runner.program
+        program = self._runner.value
         names = (*self._signature.names, *(f"args_{index}" for index in range(len(args))))
         inputs = {}
-        for name, value in leaves(dict(zip(names, args, strict=False)) | kwargs).items():
+        given = leaves(dict(zip(names, args, strict=False)) | kwargs)
+        defaults = {
+            k: v for k, v in self._signature.defaults.items() if k in program.fixed_arguments
+        }
+        for name, value in (defaults | given).items():
             if name in program.graph.inputs and is_array(value):
                 dtype = program.graph.tensors[name].dtype
                 tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
@@ -121,13 +161,13 @@ class QuantizedModel(nn.Module):
         self._constants[name] = (owner, key, quantizer)
 
 
-class _Shared:
-    """Holds the program, which never changes, so that copies of the model need not copy it."""
+class _Shared(Generic[T]):
+    """Holds a value that never changes, so that copies of the model need not copy it."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, value: T) -> None:
+        self.value = value
 
-    def __deepcopy__(self, memo: Any) -> _Shared:
+    def __deepcopy__(self, memo: Any) -> _Shared[T]:
         return self
 
 

@@ -34,11 +34,12 @@ class Moments:
         self._shift: torch.Tensor | None = None
         self._shifted_sum = self._products = torch.zeros(())
 
-    def add(self, use: Use, stack: torch.Tensor) -> None:
+    def add(self, use: Use, stack: torch.Tensor, samples: int) -> None:
+        """`stack` holds the input of `samples` samples, perhaps less their padding."""
         available = use.row_count(stack)
         self._sum = self._sum + self.layer.by_group(use.row_sum(stack)[None])
         self._seen += available
-        self._owed += self._rows_per_sample * len(stack)
+        self._owed += self._rows_per_sample * samples
         wanted = min(available, math.ceil(self._owed))
         if wanted > 0:
             self._owed -= wanted

@@ -102,9 +102,13 @@ class CostModel:
 
     @cached_property
     def state_terms(self) -> tuple[Term, ...]:
-        """The state that the runtime keeps outside the planned buffers."""
+        """The state and caches that the runtime keeps outside the planned buffers."""
         apart = (name for name in self._states if name not in self._planned_states)
-        return tuple(self._tensor_term(name, self._storage.activation) for name in apart)
+        copies = (
+            replace(self._tensor_term(name, self._storage.activation), name=f"{name} (cache)")
+            for name in self.candidates.graph.caches
+        )
+        return (*(self._tensor_term(name, self._storage.activation) for name in apart), *copies)
 
     @cached_property
     def timed_sites(self) -> Mapping[str, list[Site]]:

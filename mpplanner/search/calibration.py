@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -21,6 +22,7 @@ from mpplanner.quant.rounding import Rounded, needs_compensation, round_constant
 from mpplanner.runnable.chunks import chunks
 from mpplanner.search.formulation import Domain
 from mpplanner.search.job import Job
+from mpplanner.search.padding import Padding
 
 _LARGEST_COVARIANCE = 16384  # columns; a wider layer is rounded to nearest
 _FEWEST_ROWS, _ROW_COLUMNS_CAP = 4096, 1024
@@ -103,7 +105,8 @@ class _Gatherer:
     def gather(self, store: SampleStore) -> None:
         advance = self.job.progress("Calibrating", len(store))
         for stacks in chunks(self.job.program, store):
-            self.job.program.run(stacks, observe=self._observe, wanted=())
+            observe = partial(self._observe, Padding.of(self.job.program.graph, stacks))
+            self.job.program.run(stacks, observe=observe, wanted=())
             advance(len(next(iter(stacks.values()))))
         for name, histogram in self.histograms.items():
             if histogram.has_nan:
@@ -117,14 +120,15 @@ class _Gatherer:
             return 0
         return max(_FEWEST_ROWS, self.job.effort.rows * min(layer.columns, _ROW_COLUMNS_CAP))
 
-    def _observe(self, name: str, stack: torch.Tensor) -> torch.Tensor:
+    def _observe(self, padding: Padding, name: str, stack: torch.Tensor) -> torch.Tensor:
+        real = padding.without(stack)
         if name in self._counted:
-            self.histograms[self._counted[name]].add(stack)
+            self.histograms[self._counted[name]].add(real)
         if name in self.energies:
-            squares = float(stack.double().square().sum())
+            squares = float(real.double().square().sum())
             self.energies[name] += squares / len(self.job.samples.calibration)
         for moments, use in self._readers.get(name, ()):
-            moments.add(use, stack)
+            moments.add(use, stack if use.window else real, len(stack))
         return stack
 
 

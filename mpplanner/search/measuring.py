@@ -4,58 +4,78 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
+from mpplanner.data.samples import SampleStore
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.runnable.chunks import chunks
-from mpplanner.runnable.program import Values
+from mpplanner.runnable.program import Program, Values
 from mpplanner.search.fidelity import Fidelity
-from mpplanner.search.job import Job
+from mpplanner.search.objective import Head
+from mpplanner.search.padding import Padding
+from mpplanner.search.progress import Progress, silent
 
 
-def measure(job: Job, models: Sequence[QuantizedModel]) -> list[Fidelity]:
-    store = job.samples.held_out
-    wanted = list({name: None for head in job.heads for name in (head.tensor, head.shown)})
-    advance = job.progress("Measuring", len(store) * len(models))
-    exact_tally, tallies = _Tally(job), [_Tally(job) for _ in models]
-    for stacks in chunks(job.program, store):
-        exact = job.program.run(stacks, wanted=wanted)
+@dataclass(frozen=True, eq=False)
+class Bench:
+    """What fidelity is measured with. A plan keeps it, to measure itself again once tuned."""
+
+    program: Program
+    heads: tuple[Head, ...]
+    store: SampleStore
+    is_held_out: bool
+
+
+def measure(
+    bench: Bench, models: Sequence[QuantizedModel], progress: Progress = silent
+) -> list[Fidelity]:
+    store = bench.store
+    wanted = list({name: None for head in bench.heads for name in (head.tensor, head.shown)})
+    advance = progress("Measuring", len(store) * len(models))
+    exact_tally, tallies = _Tally(bench.heads), [_Tally(bench.heads) for _ in models]
+    for stacks in chunks(bench.program, store):
+        padding = Padding.of(bench.program.graph, stacks)
+        exact = _unpadded(bench.program.run(stacks, wanted=wanted), padding)
         exact_tally.add(exact, exact)
         for model, tally in zip(models, tallies, strict=True):
-            tally.add(exact, model.run(stacks, wanted))
-            advance(len(exact[wanted[0]]))
-    names = {"kl" if head.class_axis else "mse": None for head in job.heads}
+            tally.add(exact, _unpadded(model.run(stacks, wanted), padding))
+            advance(len(next(iter(stacks.values()))))
+    names = {"kl" if head.class_axis else "mse": None for head in bench.heads}
     return [
         Fidelity(
             loss=tally.loss,
-            agreement=float(np.mean(tally.agreements)),
+            agreement=float(np.mean([np.mean(each) for each in tally.agreements])),
             samples=len(store),
             metric=tally.accuracy(store.labels),
             float_metric=exact_tally.accuracy(store.labels),
             loss_name="+".join(names),
-            held_out=job.samples.is_held_out,
+            held_out=bench.is_held_out,
         )
         for tally in tallies
     ]
 
 
+def _unpadded(stacks: Values, padding: Padding) -> Values:
+    return {name: padding.without(stack) for name, stack in stacks.items()}
+
+
 class _Tally:
-    def __init__(self, job: Job) -> None:
-        self.heads = job.heads
+    def __init__(self, heads: Sequence[Head]) -> None:
+        self.heads = heads
         # Class scores, where the model has any, say whether it gives the same answers.
-        self.deciding = [head for head in job.heads if head.class_axis] or list(job.heads)
-        self.parts = np.zeros((len(job.heads), 2))
-        self.agreements: list[float] = []
+        self.deciding = [head for head in heads if head.class_axis] or list(heads)
+        self.parts = np.zeros((len(heads), 2))
+        self.agreements: list[list[float]] = [[] for _ in self.deciding]
         self.answers: list[int] = []
 
     def add(self, exact: Values, changed: Values) -> None:
         self.parts += [
             head.loss_parts(exact[head.tensor], changed[head.tensor]) for head in self.heads
         ]
-        each = [head.agreement(exact[head.shown], changed[head.shown]) for head in self.deciding]
-        self.agreements += torch.stack(each).mean(0).tolist()
+        for head, agreements in zip(self.deciding, self.agreements, strict=True):
+            agreements += head.agreement(exact[head.shown], changed[head.shown]).tolist()
         first = self.deciding[0]
         if first.class_axis:
             self.answers += changed[first.shown].argmax(first.class_axis).flatten().tolist()

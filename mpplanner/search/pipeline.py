@@ -20,11 +20,12 @@ from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.finalists import choose_finalists
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
-from mpplanner.search.measuring import measure
+from mpplanner.search.measuring import Bench, measure
 from mpplanner.search.scores import measure_sensitivities
 from mpplanner.search.solving import Chosen, Solver
 
 Evaluate = Callable[[torch.nn.Module], float]
+Status = Literal["optimal", "feasible"]
 
 _FLOAT = Quantization({}, {}, {}, frozenset())
 _BYTES_MEASURED_TOGETHER = 2**29  # models that share one pass of the float model
@@ -33,10 +34,11 @@ _BYTES_MEASURED_TOGETHER = 2**29  # models that share one pass of the float mode
 @dataclass(frozen=True, eq=False)
 class Outcome:
     widths: Widths
-    status: Literal["optimal", "feasible"]
+    status: Status
     quantization: Quantization
     fidelity: Fidelity
     scores: Scores  # of the choices that were open; they rank widths, and do not predict loss
+    bench: Bench | None = None  # what `fidelity` was measured with; a plan file does not keep it
 
 
 class Study:
@@ -44,6 +46,7 @@ class Study:
 
     def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None) -> None:
         self.job, self.evaluate = job, evaluate
+        self.bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
         variables = {name: options for name, options in domain.items() if len(options) > 1}
         with _own_mode():
             self.options = calibrate(job, domain)
@@ -69,16 +72,15 @@ class Study:
         with _own_mode():
             quantizations = [assemble(self.job, self.options, plan.widths) for plan in plans]
             models = [self._model(each) for each in quantizations]
-            fidelities = measure(self.job, models)
+            fidelities = measure(self.bench, models, self.job.progress)
         scores = self.sensitivities.scores()
         for plan, values, model, fidelity in zip(
             plans, quantizations, models, fidelities, strict=True
         ):
             if self.evaluate is not None:
                 fidelity = replace(fidelity, metric=self._users_metric(model), float_metric=None)
-            yield Outcome(
-                plan.widths, "optimal" if plan.optimal else "feasible", values, fidelity, scores
-            )
+            status: Status = "optimal" if plan.optimal else "feasible"
+            yield Outcome(plan.widths, status, values, fidelity, scores, self.bench)
 
     def _model(self, quantization: Quantization) -> QuantizedModel:
         return QuantizedModel(self.job.program, self.job.signature, quantization)

@@ -22,6 +22,7 @@ from mpplanner.runnable.program import Step, Values, run_step
 from mpplanner.search.calibration import Options
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
+from mpplanner.search.padding import Padding
 
 Gradients = Mapping[str, Sequence[torch.Tensor]]  # per tensor, one stack for each probe
 
@@ -109,7 +110,7 @@ class _Scorer:
                 return stack.detach().requires_grad_()
             return stack
 
-        probes = self.job.effort.probes
+        probes, padding = self.job.effort.probes, Padding.of(self.job.program.graph, inputs)
         gradients: dict[str, list[torch.Tensor]] = defaultdict(list)
         with torch.enable_grad():
             stacks = self.job.program.run(inputs, observe=observe, wanted=list(self.kept))
@@ -123,7 +124,7 @@ class _Scorer:
             found = torch.autograd.grad(
                 [stacks[head.tensor] for head in heads],
                 [stacks[name] for name in names],
-                seeds,
+                [padding.zeroed(seed) for seed in seeds],
                 retain_graph=probe + 1 < probes,
                 allow_unused=True,
             )

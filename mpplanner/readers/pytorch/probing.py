@@ -42,6 +42,11 @@ class Prober:
         for arguments in itertools.islice(_typings(given, guessed), _MOST_TRIES):
             if (found := self._find_axes(arguments)) is not None:
                 return found
+        if any(tensor.is_meta for tensor in arrays(given).values()):
+            # Code that looks at values cannot run on the meta device, but may still be captured.
+            axes = next(layouts(given), dict.fromkeys(arrays(given)))
+            if "meta" in str(self.errors[0]).lower():
+                return Example(_sample(given, axes, 0), axes)
         raise self._failure(given) from self.errors[0]
 
     def _find_axes(self, arguments: Arguments) -> Example | None:

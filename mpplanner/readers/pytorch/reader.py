@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from mpplanner.data.binding import Signature, is_array, leaves
 from mpplanner.errors import ModelError
+from mpplanner.graph.attention import keys_and_values
 from mpplanner.graph.model import Graph, Kind, Parameter
 from mpplanner.readers.pytorch import assembling, exported
 from mpplanner.readers.pytorch.capture import capture, quietly, without_aliased_writes
@@ -61,12 +62,18 @@ class TorchSource:
         return None if tensor.is_meta else tensor.numpy()
 
     def fingerprint(self) -> str:
+        """Of what a checkpoint holds, but for state and counters, which change as a model runs."""
+        parameters = [parameter.name for parameter in self.graph.parameters]
+        states = {name for name, tensor in self.graph.tensors.items() if tensor.kind is Kind.STATE}
+        buffers = sorted(
+            name
+            for name in self.exported.graph_signature.buffers
+            if name in self.exported.state_dict and name not in states
+            if not name.endswith("num_batches_tracked")
+        )
         digest = hashlib.sha256()
-        for parameter in self.graph.parameters:
-            digest.update(self.held[parameter.name].detach().contiguous().numpy().tobytes())
-        for name in sorted(self.held):
-            if name.endswith(("running_mean", "running_var")):
-                digest.update(self.held[name].contiguous().numpy().tobytes())
+        for name in (*parameters, *buffers):
+            digest.update(self.held[name].detach().contiguous().numpy().tobytes())
         return digest.hexdigest()
 
     def example(self) -> Any:
@@ -99,7 +106,21 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     held = held_tensors(program)
     walked = walk(program, held, leaves(sample.arguments))
     runnable = assemble(program, walked, sample, type(original).__name__, _parameters(original))
+    if _generates_text(original):
+        runnable = replace(runnable, graph=_with_cache(runnable.graph))
     return TorchSource(signature, runnable, sample, program, held, module)
+
+
+def _generates_text(model: nn.Module) -> bool:
+    """Whether it is a transformers model that would keep a key-value cache."""
+    uses_cache = getattr(getattr(model, "config", None), "use_cache", False)
+    return bool(uses_cache and hasattr(model, "generate"))
+
+
+def _with_cache(graph: Graph) -> Graph:
+    caches = keys_and_values(graph)
+    note = "Activations are those of reading the whole context at once, plus its key-value cache."
+    return replace(graph, caches=caches, notes=(*graph.notes, note)) if caches else graph
 
 
 def _read_exported(original: ExportedProgram, request: Request, example: Any) -> TorchSource:

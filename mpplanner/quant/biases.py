@@ -1,0 +1,35 @@
+"""Biases as a device holds them: whole counts of its integer accumulator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from mpplanner.graph import ops
+from mpplanner.graph.model import Graph
+from mpplanner.quant.grid import Quantization
+from mpplanner.runnable.program import Program
+
+
+def with_integer_biases(program: Program, quantization: Quantization) -> Quantization:
+    biases = dict(quantization.biases)
+    for name, step in _accumulator_steps(program.graph, quantization):
+        real = biases.get(name, program.constants[name].cpu())
+        biases[name] = ((real.flatten().double() / step).round() * step).float().view_as(real)
+    return replace(quantization, biases=biases)
+
+
+def _accumulator_steps(graph: Graph, plan: Quantization) -> Iterator[tuple[str, torch.Tensor]]:
+    """Each bias that is added to one accumulator, and the value of one count of it."""
+    for node in graph.nodes:
+        if node.op not in ("conv", "conv_transpose", "linear"):
+            continue
+        data, kernel = plan.activations.get(node.inputs[0]), plan.weights.get(node.inputs[1])
+        if data is None or kernel is None or kernel.grid.group_size:
+            continue
+        for bias in ops.biases(graph, node):
+            per_channel = kernel.grid.scale.numel() in (1, graph.tensors[bias].elements)
+            if per_channel and len(graph.consumers[bias]) == 1:
+                yield bias, (kernel.grid.scale.flatten() * data.scale).double()

@@ -1,0 +1,49 @@
+"""Taking a module that the user has fine-tuned back into its plan."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from mpplanner.data.feed import Feed
+from mpplanner.data.samples import collect
+from mpplanner.errors import DataError, ModelError
+from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.quant.biases import with_integer_biases
+from mpplanner.quant.modules import QuantizedModel
+from mpplanner.readers.source import Source
+from mpplanner.search.config import SearchConfig, sample_limit
+from mpplanner.search.measuring import Bench, measure
+from mpplanner.search.objective import find_heads
+from mpplanner.search.pipeline import Outcome
+
+
+def tuned_outcome(
+    source: Source,
+    tpc: TargetPlatformCapabilities,
+    outcome: Outcome,
+    module: torch.nn.Module,
+    data_gen: Any,
+) -> Outcome:
+    values = module.tuned(outcome.quantization) if isinstance(module, QuantizedModel) else None
+    if values is None:
+        raise ModelError("This module is not from this plan. Tune its `apply(trainable=True)`.")
+    if not all(parameter.isfinite().all() for parameter in module.parameters()):
+        raise ModelError("The tuned module holds NaN or infinity. Tune with a lower learning rate.")
+    bench = outcome.bench if data_gen is None else _new_bench(source, outcome, data_gen)
+    if bench is None:
+        raise DataError("A loaded plan has no samples to measure the tuned one on. Pass data_gen.")
+    values = with_integer_biases(bench.program, values) if tpc.storage.integer_bias else values
+    with torch.no_grad():
+        (fidelity,) = measure(bench, [QuantizedModel(bench.program, source.signature, values)])
+    return replace(outcome, quantization=values, fidelity=fidelity, bench=bench)
+
+
+def _new_bench(source: Source, outcome: Outcome, data_gen: Any) -> Bench:
+    program, most = source.program().to("cpu"), sample_limit(SearchConfig())
+    samples = collect(Feed(data_gen, most).batches(source.signature), program.graph, most, 0)
+    loss = outcome.fidelity.loss_name
+    heads = find_heads(program.graph, loss if loss in ("kl", "mse") else "auto")
+    return Bench(program, heads, samples.held_out, samples.is_held_out)
