@@ -50,7 +50,8 @@ def test_parts_follow_the_targets_formulas():
 
 def test_cmsis_nn_takes_two_columns_of_16_bit_values_and_a_converter_pads():
     assert mp.analyze(network(), tpc="tflm").layers[0].cut_bytes == 256 + 2048 + 2 * 36 * 2
-    strided = mp.analyze(network(stride=2), tpc="tflm")
+    runtime = mp.load_tpc("tflm").runtime.model_dump() | {"export": None}
+    strided = mp.analyze(network(stride=2), tpc=extended("tflm", runtime=runtime))
     assert strided.layers[0].cut_bytes == 256 + 512 + 144 + 10 * 10 * 4
 
 

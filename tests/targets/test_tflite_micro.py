@@ -101,7 +101,11 @@ def test_what_the_runtime_refuses_is_named(micro, path):
     ],
 )
 def test_an_onnx_model_is_sized_like_its_converted_file(micro, shared_data, source, converted):
-    usage = stated(shared_data / "onnx" / f"{source}.onnx", HOST)
+    """Where mpplanner does not write the file, another converter's must be covered."""
+    unwritten = HOST.model_copy(
+        update={"runtime": HOST.runtime.model_copy(update={"export": None})}
+    )
+    usage = stated(shared_data / "onnx" / f"{source}.onnx", unwritten)
     path = shared_data / "tflite" / f"{MLPERF[converted]}.tflite"
     model = fb.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
     for tensor in model.subgraphs[0].tensors:

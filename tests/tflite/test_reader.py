@@ -80,7 +80,7 @@ def test_packed_values_are_unpacked_low_nibble_first(path):
     source = read(net.save(path, result), Request())
     assert source.values("t0").tolist() == [[7, -1, -8]]
     assert source.graph.tensors["t0"].stored == Stored(4)
-    with pytest.raises(ModelError, match="sized, but not run"):
+    with pytest.raises(ModelError, match="tflite file"):
         source.program()
 
 
