@@ -1,6 +1,9 @@
 schema_version: 1
 name: ethos-u55
 description: Arm Ethos-U55 with 128 MACs per cycle, compiled by Vela for performance, SRAM shared.
+confirm: >-
+  vela model.tflite --accelerator-config ethos-u55-128 --config Arm/vela.ini
+  --system-config Ethos_U55_High_End_Embedded --memory-mode Shared_Sram --optimise Performance
 sources:
   quantization: ethos-u-vela 5.2.0, tflite_supported_operators.py
   storage: >-
@@ -135,7 +138,7 @@ ops:
   quantize: *pointwise
   # Its inputs are written straight into its output, which therefore exists from the first on.
   concat: {<<: *pointwise, container: 96 * operands, gathering: output_bytes}
-  pad: {<<: *pointwise, container: 512, parameters: output_bytes - input_bytes}
+  pad: {<<: *pointwise, container: 512, parameters: "max(0, output_bytes - input_bytes)"}
   slice: *pointwise
   split: *pointwise
   transpose: *pointwise
