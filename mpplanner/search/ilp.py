@@ -18,6 +18,8 @@ from mpplanner.search.problem import Assignment, Clock, Problem, Row, Solution, 
 _OBJECTIVE_SIZE = 1e6
 _LARGEST_COEFFICIENT = 1e8
 _MOST_SOLVES = 12
+_Status = highspy.HighsModelStatus
+_INFEASIBLE = (_Status.kInfeasible, _Status.kUnboundedOrInfeasible)
 
 
 def solve(problem: Problem, clock: Clock) -> Solution:
@@ -178,13 +180,12 @@ class _Model:
         if clock.left <= 0:
             return Solution("unknown")
         self.model += self._sum({0: 0.0} | dict(objective))
-        limit, start = None if math.isinf(clock.left) else clock.left, time.monotonic()
-        self.model.solve(pulp.HiGHS(msg=False, timeLimit=limit, gapRel=0, gapAbs=0))
-        clock.left -= time.monotonic() - start
-        # PuLP 3 calls a time-out optimal and PuLP 4 reports otherwise, so HiGHS itself is asked.
-        highs, states = self.model.solverModel, highspy.HighsModelStatus
+        highs = self._run(clock, presolve="on")
+        if highs.getModelStatus() in _INFEASIBLE:
+            # Presolve can rule out a row that is met only exactly, so its verdict is checked.
+            highs = self._run(clock, presolve="off")
         status = highs.getModelStatus()
-        if status in (states.kInfeasible, states.kUnboundedOrInfeasible):
+        if status in _INFEASIBLE:
             return Solution("infeasible")
         if highs.getInfo().primal_solution_status != highspy.kSolutionStatusFeasible:
             return Solution("unknown")
@@ -192,4 +193,12 @@ class _Model:
             name: max(options, key=lambda o: self.variables[self.picks[name,][o,]].varValue)
             for name, options in self.problem.scores.items()
         }
-        return Solution("optimal" if status == states.kOptimal else "feasible", assignment)
+        return Solution("optimal" if status == _Status.kOptimal else "feasible", assignment)
+
+    def _run(self, clock: Clock, presolve: str) -> highspy.Highs:
+        """PuLP 3 calls a time-out optimal and PuLP 4 does not, so HiGHS itself is asked."""
+        limit, start = None if math.isinf(clock.left) else max(0, clock.left), time.monotonic()
+        solver = pulp.HiGHS(msg=False, timeLimit=limit, gapRel=0, gapAbs=0, presolve=presolve)
+        self.model.solve(solver)
+        clock.left -= time.monotonic() - start
+        return self.model.solverModel
