@@ -18,7 +18,7 @@ from mpplanner.hardware.loading import TargetLike
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
 from mpplanner.profiling.settings import DEFAULT_SECONDS, Settings, as_batch_sizes
-from mpplanner.readers.dispatch import is_instance, read
+from mpplanner.readers.dispatch import in_float, is_instance, read
 from mpplanner.readers.source import Request, ShapesNeededError
 from mpplanner.resources.costs import Accounting, CostModel
 from mpplanner.resources.limits import budget_limits, resolved_budget
@@ -141,7 +141,9 @@ def search(
     """
     budget, config = as_budget(target_ru), as_config(config, evaluate)
     feed = Feed(data_gen, sample_limit(config))
-    prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    prepared = setup.prepare(model, feed, to_search=True)
+    prepared.check_ops(config.device_limits)
     return _search(prepared, feed, budget, config, evaluate)
 
 
@@ -198,7 +200,9 @@ def sweep(
     budget, config, metric = as_budget(target_ru), as_config(config, evaluate), as_metric(metric)
     drop = None if max_drop is None else Drop.parse(max_drop)
     feed = Feed(data_gen, sample_limit(config))
-    prepared = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, feed)
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    prepared = setup.prepare(model, feed, to_search=True)
+    prepared.check_ops(config.device_limits)
     prepared.meter.model.check_countable([metric])
     others = prepared.limits(budget, config.device_limits)
     swept = Sweep(prepared.meter, metric, others, config.time_limit)
@@ -277,8 +281,10 @@ def load_plan(path: StrPath, model: Any) -> Plan:
     from mpplanner.plan import make_plan
 
     if isinstance(model, PreparedGraph):
-        return make_plan(*planfile.load(path, lambda example: model.source))
-    return make_plan(*planfile.load(path, lambda example: read(model, Request(), example)))
+        return make_plan(*planfile.load(path, lambda example: in_float(model.source)))
+    return make_plan(
+        *planfile.load(path, lambda example: in_float(read(model, Request(), example)))
+    )
 
 
 def _outline_meter(model: Any, setup: Setup) -> Meter:

@@ -12,7 +12,7 @@ from mpplanner.errors import ArgumentError
 from mpplanner.hardware.loading import TargetLike, load_tpc
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
-from mpplanner.readers.dispatch import read
+from mpplanner.readers.dispatch import in_float, read
 from mpplanner.readers.source import Request
 from mpplanner.resources.costs import Accounting
 from mpplanner.resources.limits import resolved_budget
@@ -62,11 +62,13 @@ class Setup:
     def request(self, feed: Feed) -> Request:
         return Request(feed.first_batch, _shapes(self.input_shapes))
 
-    def prepare(self, model: Any, feed: Feed) -> PreparedGraph:
+    def prepare(self, model: Any, feed: Feed, to_search: bool = False) -> PreparedGraph:
+        """A search starts from float values, also where the model's file holds integers."""
         request = self.request(feed)
         if not isinstance(model, PreparedGraph):
             settings = self.settings()  # a wrong setting fails before the model is read
-            return PreparedGraph(read(model, request), model=model, **settings)
+            source = read(model, request)
+            return PreparedGraph(in_float(source) if to_search else source, model=model, **settings)
         changes = self.given()
         if request.input_shapes:
             graph = model.source.graph
@@ -76,6 +78,8 @@ class Setup:
             changes["source"] = read(
                 model.model, replace(request, input_shapes=dict(shapes.items()))
             )
+        if to_search and (source := in_float(model.source)) is not model.source:
+            changes["source"] = source
         return replace(model, **changes) if changes else model
 
 

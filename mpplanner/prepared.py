@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
+from mpplanner.errors import TargetError, first_few
 from mpplanner.graph.model import Graph
 from mpplanner.hardware.candidates import find_candidates
 from mpplanner.hardware.choices import Candidates
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.source import Source
+from mpplanner.resources import converted
 from mpplanner.resources.costs import Accounting, CostModel
+from mpplanner.resources.gaps import find_gaps
 from mpplanner.resources.limits import Limit, budget_limits, device_limits
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import ResourceUtilization
@@ -57,6 +61,18 @@ class PreparedGraph:
     def limits(self, budget: ResourceUtilization, with_device: bool = True) -> list[Limit]:
         device = device_limits(self.deployed) if with_device else []
         return budget_limits(self.meter, budget) + device
+
+    def check_ops(self, with_device: bool = True) -> None:
+        """Name what would keep a plan off the device, before any time goes into a search."""
+        if with_device and (gaps := find_gaps(self.candidates)):
+            raise TargetError(
+                f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}. Replace "
+                "those ops, or plan regardless with device_limits=False (--no-device-limits)."
+            )
+        if self.tpc.runtime.export == converted.FORMAT and (
+            why := converted.obstacle(self.candidates)
+        ):
+            warnings.warn(f"{why} The plan's memory figures are estimates.", stacklevel=3)
 
     def __repr__(self) -> str:
         return (

@@ -8,14 +8,14 @@ sources:
   quantization: SonySemiconductorSolutions/aitrios-edge-mdt-tpc, edgemdt_tpc/data/imx500
   memory: Raspberry Pi AI Camera product brief
   storage: >-
-    Estimates that cover the memory report of Sony's converter for MLPerf Tiny's ResNet-8
-    (116,768 B of model memory at 8 bits, 156,672 B of runtime memory). Confirm with imxconv-pt.
+    Estimates that cover the memory reports of imx500-converter 3.19 without input persistency.
+    The converter chooses each tensor's layout itself; docs/imx500.md has the comparison
 activations: {bits: [8], power_of_two: true}
 input_bits: [8]
 operator_sets:
   - name: kernels
     ops: [conv, conv_transpose, linear]
-    weights: {bits: [8, 4, 2], base: 8, channel_multiple: {8: 32, 4: 64, 2: 128}}
+    weights: {bits: [8, 4, 2], base: 8}
   - name: movement
     ops: [reshape, transpose, slice, split, pad, gather, max_pool, cast]
     output: float
@@ -31,7 +31,37 @@ fusing:
     - [relu, relu6, leaky_relu, clip]
 storage:
   integer_bias: false
-  container_bytes: 32 KiB
-  arena_bytes: 105 KiB
+  # Channels come in blocks of 32. Inputs, outputs and pictures of a few channels are held by rows
+  # instead, the first two with a header.
+  activation_elements: >-
+    (elements // innermost * round_up(innermost, 32) if channels < 8 or at_edge else
+    elements // channels * round_up(channels, 32)) + 4096 * at_edge
+  arena_bytes: 1536
+runtime:
+  export: imx500
+  order: listed
+ops:
+  conv: &conv
+    # A strided convolution of few channels becomes one of stride 1 over the stacked phases.
+    stored_weights: >-
+      weights if out_channels < 32 else round_up(out_channels, 32) * (
+      round_up(window, 16) if depthwise else
+      round_up(depth, 32) * window if depth >= 32 else
+      round_up(depth * stride * stride, 32)
+      * round_up(kernel_width, stride) * round_up(kernel_height, stride) / stride / stride)
+    parameters: 2 * out_channels
+    # Few channels in or out take changes of layout, and padding that no width shrinks.
+    container: >-
+      (1800 if in_channels < 32 else 0) + (0 if out_channels >= 32 else
+      32 * (16 if depthwise else round_up(depth, 32) * window / stride) - weights / stride)
+    scratch: >-
+      0 if in_channels >= 32 else input_bytes / 4 if in_channels < 8 else
+      1.6 * input_bytes / in_channels * 32
+  conv_transpose: *conv
+  linear:
+    stored_weights: round_up(out_channels, 32) * round_up(depth, 32)
+    parameters: 2 * out_channels
+  transpose:
+    scratch: input_bytes / in_channels * 32 if in_channels < 8 else input_bytes
 memory:
   shared: 8388480

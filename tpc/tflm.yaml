@@ -37,6 +37,11 @@ operator_sets:
     ops: [matmul, einsum, embedding, lstm]
     weights: {bits: [8], narrow_range: true, granularity: tensor}
     forbidden: *one_width
+  - name: interpolation
+    ops: [resize]
+    when: {mode: linear}
+    input_bits: [8]
+    output: preserve
   - name: movement
     ops: [reshape, transpose, slice, split, concat, pad, expand, gather, rearrange, resize, max_pool,
           avg_pool, maximum, minimum, reduce_max, reduce_min]
@@ -50,8 +55,13 @@ operator_sets:
     ops: [tanh]
     activations: {<<: *activations, fixed_range: [-1, 1]}
     forbidden: *one_width
+  - name: log-probabilities
+    ops: [log_softmax]
+    input_bits: [8]
+    activations: {<<: *activations, fixed_range: [-15.9375, 0.0625]}
+    forbidden: *one_width
   - name: 8-bit only
-    ops: [hardswish, elu, log_softmax, norm, cumsum]
+    ops: [hardswish, elu, norm, cumsum]
     input_bits: [8]
     forbidden: *one_width
   - name: arithmetic

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
+from mpplanner.errors import ExportError
 from mpplanner.export.formats import ExportResult, format_named
+from mpplanner.export.tflite import c_source
 from mpplanner.files import write_atomically
 from mpplanner.plan import Plan
 from mpplanner.prepared import PreparedGraph
+from mpplanner.resources import converted
+from mpplanner.resources.utilization import RUTarget
 from mpplanner.text import to_json
 
 
 def format_for(prepared: PreparedGraph, asked: str | None) -> str:
-    """The format to write, checked before the search."""
-    name = asked or "onnx"
+    """The format to write, checked before the search. By default, the one that the target takes."""
+    name = asked or prepared.tpc.runtime.export or "onnx"
     format_named(name)
+    if name in ("tflite", "c") and (reason := converted.obstacle(prepared.candidates)):
+        raise ExportError(f"{reason} --format onnx writes an ONNX file instead.")
     return name
 
 
@@ -28,4 +36,10 @@ def write_plan(plan: Plan, folder: Path) -> list[Path]:
 
 def write_model(plan: Plan, folder: Path, format: str) -> ExportResult:
     with warnings.catch_warnings(action="ignore"):  # the result lists them
-        return plan.export(folder / f"model{format_named(format).suffixes[0]}", format)
+        result = plan.export(folder / f"model{format_named(format).suffixes[0]}", format)
+    prepared, widths = plan._prepared, plan._outcome.widths
+    if format != prepared.tpc.runtime.format:
+        return result
+    arena = int(prepared.deployed.measure(widths).amount(RUTarget.ACTIVATION))
+    sources = c_source.files(result.path.read_bytes(), arena, folder / "model.c")
+    return replace(result, companions=tuple(starmap(write_atomically, sources.items())))

@@ -47,7 +47,11 @@ def search(
     search_options: SearchOptions,
     out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
     format: Annotated[
-        str | None, Option(help="Of the model under --out: onnx, qonnx, encodings or imx500.")
+        str | None,
+        Option(
+            help="Of the model under --out: onnx, tflite, imx500, qonnx or encodings. "
+            "By default, what the target's tools take."
+        ),
     ] = None,
     json: Json = False,
 ) -> None:
@@ -89,9 +93,10 @@ def _print(plan: Plan, written: list[Path]) -> None:
 
 
 def _print_export(result: ExportResult) -> None:
-    say(
-        f"{result.path.name} has {result.file_bytes:,} bytes. Run on {result.samples} samples, "
-        f"its agreement with the plan is {result.agreement:.1%}."
-    )
+    text = f"{result.path.name} has {result.file_bytes:,} bytes."
+    if result.agreement is not None:
+        text += f" Run on {result.samples} samples, "
+        text += f"its agreement with the plan is {result.agreement:.1%}."
+    say(text)
     for warning in result.warnings:
         warn(f"Warning: {warning}")

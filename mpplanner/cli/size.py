@@ -16,6 +16,7 @@ from mpplanner.errors import MPPlannerError
 from mpplanner.files import check_writable
 
 if TYPE_CHECKING:
+    from mpplanner.export.tflite.rewriting import Rewritten
     from mpplanner.report.subject import Record, Subject
     from mpplanner.resources.utilization import ResourceUtilization
 
@@ -34,6 +35,10 @@ def size(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Write the report and this run's settings here.")
     ] = None,
+    rewrite: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Reorder, place and strip a .tflite model, and size that."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Size a model, and say whether it fits the budget and the device as it is.
@@ -50,6 +55,9 @@ def size(
     for path in paths:
         writing.renderer_for(path)
         check_writable(path.parent)
+    rewritten = None
+    if rewrite is not None:
+        model_options, rewritten = _rewritten(model_options, rewrite)
     if model_options.target.lower() == "all":
         document = result = _on_every_target(model_options, data_options, budget)
         full = True
@@ -61,7 +69,7 @@ def size(
     written = [writing.write_document(document, path) for path in paths]
     written += [config_file.save(context, out)] if out else []
     if json:
-        print_json(result)
+        print_json(result | ({"rewrite": rewritten.to_dict()} if rewritten else {}))
     else:
         if full:
             tables.print_document(document)
@@ -71,8 +79,20 @@ def size(
             say("--full adds advice, and --report FILE.html adds charts.")
         for path in written:
             say(f"Wrote {path}")
+        if rewritten:
+            say(str(rewritten))
     if result["verdict"] != "fits":
         raise typer.Exit(DOES_NOT_FIT)
+
+
+def _rewritten(options: ModelOptions, path: Path) -> tuple[ModelOptions, Rewritten]:
+    """The options that size the new file, which is for TFLite Micro unless a target is named."""
+    from mpplanner.cli import parsing
+    from mpplanner.export.tflite.rewriting import rewrite
+
+    options = replace(options, target="tflm") if options.target == "generic" else options
+    result = rewrite(Path(options.model), parsing.parse_target(options), path)
+    return replace(options, model=str(path)), result
 
 
 def _on_every_target(

@@ -130,6 +130,11 @@ def as_packaged(tpc: TargetPlatformCapabilities, graph: Graph) -> PackagedGraph 
 def operator_set(tpc: TargetPlatformCapabilities, graph: Graph, node: Node) -> OperatorSet:
     """The first set that takes the node, or one that leaves everything to the defaults."""
     for entry in tpc.operator_sets:
-        if node.op in entry.ops and entry.depthwise in (None, is_depthwise(graph, node)):
+        has_attrs = all(node.attrs.get(key) == value for key, value in entry.when.items())
+        if (
+            has_attrs
+            and node.op in entry.ops
+            and entry.depthwise in (None, is_depthwise(graph, node))
+        ):
             return entry
     return _UNLISTED

@@ -65,6 +65,7 @@ MODEL_VARIABLES: Mapping[str, str] = {
 TENSOR_VARIABLES: Mapping[str, str] = {
     "elements": "Elements of the tensor.",
     "channels": "Its channels.",
+    "innermost": "The length of its last axis.",
     "at_edge": "1 for an input or output of the model.",
 }
 

@@ -88,6 +88,9 @@ class OperatorSet(Record):
     depthwise: bool | None = Field(
         default=None, description="Take only (or no) depthwise convolutions."
     )
+    when: dict[str, str] = Field(
+        default_factory=dict, description="Take only nodes with these attributes, such as a mode."
+    )
     weights: WeightSpec | None = Field(default=None, description="Kernels; float when left out.")
     constants: WeightSpec | None = Field(default=None, description="Other constants, biases apart.")
     input_bits: BitsList | None = Field(

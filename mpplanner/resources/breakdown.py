@@ -37,7 +37,9 @@ def flash(usage: Usage) -> Breakdown:
         )
     grids = sum(storage.grid(name, usage.widths) for name in constants)
     parts["quantization_parameters"] = grids + _sum(overheads.parameters, usage)
-    parts["container"] = _sum(overheads.container, usage)
+    rest = _sum(overheads.container, usage)  # less than nothing if a file shares its vectors
+    parts["quantization_parameters"] += min(0, rest)
+    parts["container"] = max(0, rest)
     return Breakdown(parts, is_exact(usage, RUTarget.WEIGHTS))
 
 

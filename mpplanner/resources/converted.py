@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from mpplanner.errors import first_few
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.formats.tflite.conversion import graphs, serializing
 from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Kernel, Refusal
@@ -32,6 +33,28 @@ def conversion_of(candidates: Candidates) -> Conversion | None:
         if choice.name not in conversion.operands
     )
     return conversion if conversion.refusals else replace(conversion, refusals=tuple(rescaled))
+
+
+def obstacle(candidates: Candidates) -> str | None:
+    """Why no plan for these candidates can be written as such a file."""
+    if candidates.tpc.runtime.export != FORMAT:
+        return (
+            f"Target {candidates.tpc.label} does not keep TFLite's rules. For a .tflite file, "
+            "search with tflm, ethos-u55 or a target that extends one of them."
+        )
+    if any(tensor.samples > 1 for tensor in candidates.graph.tensors.values()):
+        return "A .tflite file is written for one sample at a time. Leave batch_size out."
+    conversion = conversion_of(candidates)
+    if conversion is None or not conversion.refusals:
+        return None
+    faults = [
+        f"{fault.node.name} ({fault.node.source_op or fault.node.op}): {fault.reason}"
+        for fault in conversion.refusals
+    ]
+    return (
+        f"This model cannot be written as TFLite. {first_few(faults)}. "
+        "Replace those ops, or cut the model before them and do the rest in the firmware."
+    )
 
 
 def as_converted(candidates: Candidates) -> Candidates:

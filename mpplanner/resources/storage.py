@@ -97,6 +97,7 @@ class Deployed:
         known = tpc.constants | {
             "elements": tensor.elements,
             "channels": layout.channels(graph, tensor.name),
+            "innermost": max((1, *tensor.shape[-1:])),
             "at_edge": layout.is_at_edge(graph, tensor.name),
         }
         return math.ceil(formula.evaluate(tpc.storage.activation_elements, known.__getitem__))

@@ -19,9 +19,9 @@ from mpplanner.formats.tflite.file import ModelFile, Table
 from mpplanner.graph import ops
 from mpplanner.graph.model import Kind
 from mpplanner.hardware.schema import TargetPlatformCapabilities
-from mpplanner.readers.source import Source
+from mpplanner.readers.source import Request
 from mpplanner.readers.tflite.lowering import tensor_names
-from mpplanner.readers.tflite.reader import TFLiteSource
+from mpplanner.readers.tflite.reader import TFLiteSource, read
 from mpplanner.resources.converted import FORMAT
 from mpplanner.resources.costs import CostModel
 from mpplanner.resources.usage import Usage
@@ -43,16 +43,26 @@ class Rewritten:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"path": str(self.path)}
 
+    def __str__(self) -> str:
+        sizes = "file {:,} to {:,} B, arena {:,} to {:,} B".format(
+            *self.file_bytes, *self.arena_bytes
+        )
+        check = (
+            "Its outputs in TFLite Micro are identical." if self.was_run else micro.NOT_INSTALLED
+        )
+        return f"Wrote {self.path}: {sizes}. {check}"
 
-def rewrite(source: Source, tpc: TargetPlatformCapabilities, path: StrPath) -> Rewritten:
+
+def rewrite(original: Path, tpc: TargetPlatformCapabilities, path: StrPath) -> Rewritten:
     """The file's own order and placement stay unless ours needs less."""
-    if not isinstance(source, TFLiteSource):
+    if original.suffix.lower() != ".tflite":
         raise ModelError("Only a .tflite file can be rewritten. Use search for other models.")
     if tpc.runtime.format != FORMAT:
         raise ModelError(
             f"Target {tpc.label} does not load a .tflite file as it is. "
             "Rewrite it for tflm, or for a board that extends it."
         )
+    source = read(original, Request())
     if unknown := ops.uncosted(source.graph):
         raise ModelError(
             f"What memory {unknown[0].name} needs is not known, so the file cannot be rewritten."

@@ -12,35 +12,9 @@ from mpplanner.export.tflite import c_source, micro, sizing
 from mpplanner.export.tflite.values import Filler
 from mpplanner.formats.tflite.conversion.parts import Conversion, Operator
 from mpplanner.formats.tflite.conversion.serializing import serialize
-from mpplanner.hardware.choices import Candidates
-from mpplanner.resources.converted import FORMAT, conversion_of
+from mpplanner.resources.converted import FORMAT, conversion_of, obstacle
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import RUTarget
-
-_MOST_NAMED = 5
-
-
-def obstacle(candidates: Candidates) -> str | None:
-    """Why no plan for these candidates can be written, which is known before any search."""
-    if candidates.tpc.runtime.export != FORMAT:
-        return (
-            f"Target {candidates.tpc.label} does not keep TFLite's rules. For a .tflite file, "
-            "search with tflm, ethos-u55 or a target that extends one of them."
-        )
-    if any(tensor.samples > 1 for tensor in candidates.graph.tensors.values()):
-        return "A .tflite file is written for one sample at a time. Leave batch_size out."
-    conversion = conversion_of(candidates)
-    if conversion is None or not conversion.refusals:
-        return None
-    faults = [
-        f"{fault.node.name} ({fault.node.source_op or fault.node.op}): {fault.reason}"
-        for fault in conversion.refusals
-    ]
-    more = f"; and {len(faults) - _MOST_NAMED} more" if len(faults) > _MOST_NAMED else ""
-    return (
-        f"This model cannot be written as TFLite. {'; '.join(faults[:_MOST_NAMED])}{more}. "
-        "Replace those ops, or cut the model before them and do the rest in the firmware."
-    )
 
 
 def write(job: Job, path: Path) -> Written:

@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from mpplanner.readers.onnx.editing import argument, attribute, is_known, operand, shape_of
+from mpplanner.readers.onnx.editing import argument, attribute, is_known, operand, shape_of, static
 
 Attrs = dict[str, Any]
+
+_ARITHMETIC = ("add", "sub", "mul", "div", "maximum", "minimum")
+_ANY_OPERANDS = ("concat", *_ARITHMETIC)
 
 
 def settings(op: str, node: ir.Node) -> Attrs:
     """`node` is the only ONNX node behind an op of the graph."""
     is_fixed = all(value is None or is_known(value) for value in node.inputs[1:])
-    if node.domain or op not in _BY_OP or not (is_fixed or op == "concat"):
+    if node.domain or op not in _BY_OP or not (is_fixed or op in _ANY_OPERANDS):
         return {}
     return _BY_OP[op](node, shape_of(operand(node, 0)))
 
@@ -115,6 +118,14 @@ def _clip(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     return {"bounds": tuple(float(np.sum(bound)) for bound in bounds)}
 
 
+def _arithmetic(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
+    for slot, value in enumerate(node.inputs):
+        if value is not None and is_known(value) and math.prod(shape_of(value)) == 1:
+            number = static(value)
+            return {} if number is None else {"scalar": number.item(), "reversed": slot == 0}
+    return {}
+
+
 def _softmax(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     """Before opset 13 it runs over all the axes from `axis` on."""
     later = shape[attribute(node, "axis", 1) % max(1, len(shape)) + 1 :]
@@ -128,11 +139,12 @@ _BY_OP: Mapping[str, Callable[[ir.Node, tuple[int, ...]], Attrs]] = {
     "transpose": lambda node, shape: {
         "perm": tuple(attribute(node, "perm", range(len(shape))[::-1]))
     },
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
     "slice": _slice,
     "pad": _pad,
     "resize": _resize,
     "clip": _clip,
-    "softmax": _softmax,
+    **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     "leaky_relu": lambda node, shape: {"alpha": attribute(node, "alpha", 0.01)},
     "hardsigmoid": lambda node, shape: {
         "alpha": attribute(node, "alpha", 0.2),

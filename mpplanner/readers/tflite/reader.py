@@ -21,6 +21,8 @@ from mpplanner.readers.source import Request
 from mpplanner.readers.tflite.lowering import lower, tensor_names
 
 if TYPE_CHECKING:
+    import onnx
+
     from mpplanner.runnable.program import Program
 
 DEEPEST_CALL = 32
@@ -37,9 +39,14 @@ class TFLiteSource:
 
     def program(self) -> Program:
         raise ModelError(
-            "A .tflite file can be sized, but not run or searched. "
+            "A .tflite file is run only by a search. "
             "Pass the ONNX or PyTorch model that it was made from."
         )
+
+    def float_model(self) -> onnx.ModelProto:
+        from mpplanner.readers.tflite import to_onnx
+
+        return to_onnx.float_model(self.file, self.graph)
 
     def values(self, name: str) -> np.ndarray | None:
         """A quantized constant gives its integers."""
@@ -68,6 +75,10 @@ def read(path: StrPath, request: Request) -> TFLiteSource:
         ) from None
     _check_shapes(source.graph, request)
     return source
+
+
+def float_model(path: StrPath) -> onnx.ModelProto:
+    return read(path, Request()).float_model()
 
 
 def from_bytes(data: bytes, name: str) -> TFLiteSource:

@@ -26,7 +26,7 @@ def chain(operator: Operator) -> tuple[Node, ...]:
 
 
 def as_graph(graph: Graph, conversion: Conversion, structure_bytes: int) -> ConvertedGraph:
-    """Activations have the file's shapes. The graph's own constants keep theirs, and their names."""
+    """Activations have the file's shapes. The graph's constants keep their shapes and names."""
     tensors = {name: _tensor(graph, name, each) for name, each in conversion.operands.items()}
     chains = list(map(chain, conversion.operators))
     for first, last in (nodes for nodes in chains if len(nodes) > 1):

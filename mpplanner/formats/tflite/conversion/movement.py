@@ -41,7 +41,8 @@ def slice_(draft: Draft) -> None:
 def split(draft: Draft) -> None:
     shape, start = draft.shape(draft.node.inputs[0]), 0
     axis = draft.attr("axis") % len(shape)
-    for draft.output in draft.node.outputs:
+    for name in draft.node.outputs:
+        draft.output = name
         count = math.prod(draft.shape(draft.output)) * shape[axis] // math.prod(shape)
         _take(draft, [(start, count, 1) if a == axis else (0, n, 1) for a, n in enumerate(shape)])
         start += count
@@ -120,5 +121,5 @@ def softmax(draft: Draft) -> None:
     view = draft.view(draft.node.inputs[0])
     axis = draft.attr("axis") % len(view.shape)
     axes = (*(other for other in draft.axes_of(view) if other != axis), axis)
-    data = draft.held(view, axes)
-    draft.finish(emit_function(draft, "SOFTMAX", "softmax", data, beta=1.0), axes)
+    data, op = draft.held(view, axes), draft.node.op
+    draft.finish(emit_function(draft, op.upper(), op, data, beta=1.0), axes)

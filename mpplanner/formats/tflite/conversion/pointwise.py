@@ -25,7 +25,12 @@ UNARY = {
     "tanh": "TANH",
 }
 # The only output grids that these operators have.
-FIXED_RANGES: dict[str, Range] = {"sigmoid": (0, 1), "softmax": (0, 1), "tanh": (-1, 1)}
+FIXED_RANGES: dict[str, Range] = {
+    "sigmoid": (0, 1),
+    "softmax": (0, 1),
+    "tanh": (-1, 1),
+    "log_softmax": (-255 / 16, 1 / 16),
+}
 
 
 def emit_function(draft: Draft, operator: str, op: str, data: str, **options: Any) -> str:
@@ -109,7 +114,11 @@ def _widened(shape: Shape, rank: int) -> Shape:
 def binary(draft: Draft) -> None:
     """Every operand takes the order of axes that the largest one has."""
     node, shape = draft.node, draft.shape(draft.output)
-    names = [*node.inputs, *([node.attrs["scalar"]] if "scalar" in node.attrs else [])]
+    names = [*node.inputs]
+    if len(names) == 1 and "scalar" in node.attrs:
+        names.insert(0 if node.attrs.get("reversed") else 1, node.attrs["scalar"])
+    elif node.attrs.get("reversed") and "scalar" not in node.attrs:
+        names.reverse()
     if len(names) != 2 or node.attrs.get("variant"):
         raise UnsupportedError("the file has no operator for this variant of it")
     views = {
@@ -122,7 +131,7 @@ def binary(draft: Draft) -> None:
 
     def operand(name: Any) -> str:
         if not isinstance(name, str):
-            return draft.number(float(name), beside)
+            return draft.number(float(name), beside, selects)
         widened = _widened(draft.shape(name), len(shape))
         return buffers.get(name) or constant(
             draft, name, widened, axes, beside=beside, shares_grid=selects
@@ -134,7 +143,6 @@ def binary(draft: Draft) -> None:
         if not isinstance(divisor, Constant) or math.prod(divisor.shape) > 1:
             raise UnsupportedError("only a division by one constant can be written")
         draft.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
-    inputs = inputs[::-1] if node.attrs.get("reversed") else inputs
     options = {} if selects else {"activation": fused(draft), "pot_scale_int16": False}
     result = draft.emit(op.upper(), op, inputs, draft.result(arranged(shape, axes)), **options)
     draft.finish(result, axes)

@@ -31,7 +31,7 @@ RULES: Mapping[str, Callable[[Draft], None]] = {
     "concat": movement.concat,
     "resize": movement.resize,
     **dict.fromkeys(("mean", "sum"), movement.reduction),
-    "softmax": movement.softmax,
+    **dict.fromkeys(("softmax", "log_softmax"), movement.softmax),
 }
 _CHANNELS_FIRST = ("conv", "conv_transpose", "batch_norm", "max_pool", "avg_pool", "resize")
 _OTHER_AXES = ("reshape", "transpose", "linear", "mean", "sum")

@@ -1,0 +1,259 @@
+"""Each TFLite operator that can be searched, as float ONNX nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from mpplanner.errors import ModelError
+from mpplanner.formats.tflite.file import ModelFile
+from mpplanner.graph.model import Graph, Kind
+from mpplanner.readers.tflite.floating import CHANNELS_FIRST, Floating, Order
+
+Rule = Callable[[Floating], None]
+
+
+def float_model(file: ModelFile, graph: Graph) -> onnx.ModelProto:
+    """Operators that only compute shapes are left out, since every shape is known."""
+    real = [node for node in graph.nodes if graph.tensors[node.outputs[0]].is_real]
+    faults = sorted({node.source_op for node in real} - {*_RULES})
+    faults += [f"the state {t.name!r}" for t in graph.tensors.values() if t.kind is Kind.STATE][:1]
+    ends = (*graph.inputs, *graph.outputs)
+    faults += [f"the integer tensor {name!r}" for name in ends if not graph.tensors[name].is_real]
+    if faults:
+        raise ModelError(
+            f"A .tflite file with {', '.join(faults)} can be sized, but not searched. "
+            "Pass the ONNX or PyTorch model that it was made from."
+        )
+    model = Floating(file, graph)
+    for model.node, operator in zip(graph.nodes, file.model.subgraphs[0].operators, strict=True):
+        model.options = operator.options or SimpleNamespace()
+        if graph.tensors[model.node.outputs[0]].is_real:
+            _RULES[model.node.source_op](model)
+    return model.model()
+
+
+def _option(model: Floating, name: str, default: Any = 0) -> Any:
+    return getattr(model.options, name, default)
+
+
+def _integers(model: Floating, values: Any) -> str:
+    return model.constant(np.array(values, np.int64))
+
+
+def _weights(model: Floating, perm: Order) -> list[str]:
+    kernel, bias = model.node.input(1), model.node.input(2)
+    weights = [model.constant(model.values(kernel).transpose(perm), kernel)]
+    return weights + ([model.constant(model.values(bias), bias)] if bias else [])
+
+
+def _convolution(op: str, perm: Order) -> Rule:
+    def rule(model: Floating) -> None:
+        node = model.node
+        attrs = {key: node.attrs[key] for key in ("strides", "dilations", "pads")}
+        inputs = [model.get(node.inputs[0], CHANNELS_FIRST), *_weights(model, perm)]
+        if op == "ConvTranspose":  # a stride beyond the kernel leaves a margin at the end
+            shapes = (model.shape(name)[1:3] for name in (*node.inputs[:2], node.outputs[0]))
+            sides = zip(*shapes, attrs["strides"], strict=True)
+            attrs["output_padding"] = [max(0, out - (n - 1) * s - k) for n, k, out, s in sides]
+        model.finish(model.add(op, inputs, group=node.attrs["groups"], **attrs), CHANNELS_FIRST)
+
+    return rule
+
+
+def _pool(op: str) -> Rule:
+    def rule(model: Floating) -> None:
+        attrs, data = model.node.attrs, model.get(model.node.inputs[0], CHANNELS_FIRST)
+        window = {"kernel_shape": attrs["kernel"], "strides": attrs["strides"]}
+        model.finish(model.add(op, [data], pads=attrs["pads"], **window), CHANNELS_FIRST)
+
+    return rule
+
+
+def _fully_connected(model: Floating) -> None:
+    name, kernel = model.node.inputs[:2]
+    data, shape = model.get(name, model.natural(name)), model.shape(model.node.outputs[0])
+    if model.shape(name) != (rows := (math.prod(shape[:-1]), model.shape(kernel)[1])):
+        data = model.reshaped(data, rows)
+    result = model.add("Gemm", [data, *_weights(model, (0, 1))], transB=1)
+    model.finish(result if len(shape) == 2 else model.reshaped(result, shape))
+
+
+def _pointwise(op: str) -> Rule:
+    def rule(model: Floating) -> None:
+        order = model.order(*model.node.inputs)
+        if len(order) < len(model.shape(model.node.outputs[0])):
+            order = model.natural(model.node.outputs[0])
+        inputs = [model.get(name, order) for name in model.node.inputs]
+        attrs = {"alpha": float(_option(model, "alpha"))} if op == "LeakyRelu" else {}
+        model.finish(model.add(op, inputs, **attrs), order)
+
+    return rule
+
+
+def _activation(model: Floating) -> None:
+    order = model.order(model.node.inputs[0])
+    data = model.get(model.node.inputs[0], order)
+    model.finish(model.clipped(data, model.node.source_op.lower()), order)
+
+
+def _same_values(model: Floating) -> None:
+    source, result = model.node.inputs[0], model.node.outputs[0]
+    if source in model.held:
+        model.held[result] = model.held[source]
+    else:
+        model.folded[result] = model.values(source)
+
+
+def _reshape(model: Floating) -> None:
+    source, shape = model.node.inputs[0], model.shape(model.node.outputs[0])
+    if source in model.held:
+        model.finish(model.reshaped(model.get(source, model.natural(source)), shape))
+    else:
+        model.folded[model.node.outputs[0]] = model.values(source).reshape(shape)
+
+
+def _transpose(model: Floating) -> None:
+    source, perm = model.node.inputs
+    data = model.get(source, model.natural(source))
+    model.finish(model.add("Transpose", [data], perm=model.values(perm).tolist()))
+
+
+def _concat(model: Floating) -> None:
+    order = model.order(*model.node.inputs)
+    inputs = [model.get(name, order) for name in model.node.inputs]
+    axis = order.index(_option(model, "axis") % len(order))
+    model.finish(model.add("Concat", inputs, axis=axis), order)
+
+
+def _pad(model: Floating) -> None:
+    source, pads, *filler = model.node.inputs
+    order = model.order(source)
+    inputs = [model.get(source, order), _integers(model, model.values(pads)[[*order]].T.ravel())]
+    inputs += [model.constant(model.values(name).reshape(())) for name in filler]
+    model.finish(model.add("Pad", inputs), order)
+
+
+def _finish_as_declared(model: Floating, value: str, order: Order, kept: Sequence[int]) -> None:
+    """`value` has the shape `kept` in `order`, and the output may lack some of those axes."""
+    shape = model.shape(model.node.outputs[0])
+    if tuple(kept) == shape:
+        return model.finish(value, order)
+    if (long := [axis for axis in order if kept[axis] > 1]) != sorted(long):
+        value = model.add("Transpose", [value], perm=np.argsort(order).tolist())
+    model.finish(model.reshaped(value, shape))
+
+
+def _reduction(op: str) -> Rule:
+    def rule(model: Floating) -> None:
+        source, axes = model.node.inputs
+        order = model.order(source)
+        reduced = {int(axis) % len(order) for axis in model.values(axes).ravel()}
+        inputs = [model.get(source, order), _integers(model, sorted(map(order.index, reduced)))]
+        kept = [1 if axis in reduced else n for axis, n in enumerate(model.shape(source))]
+        _finish_as_declared(model, model.add(op, inputs), order, kept)
+
+    return rule
+
+
+def _sliced(model: Floating, spans: Sequence[range], order: Order) -> str:
+    if any(span.step < 0 for span in spans):
+        raise model.refusal("it runs backwards")
+    columns = [[getattr(spans[a], key) for a in order] for key in ("start", "stop", "step")]
+    columns.insert(2, list(range(len(order))))
+    data = model.get(model.node.inputs[0], order)
+    return model.add("Slice", [data, *(_integers(model, column) for column in columns)])
+
+
+def _slice(model: Floating) -> None:
+    source, begin = model.node.inputs[:2]
+    pairs = zip(model.values(begin), model.shape(model.node.outputs[0]), strict=True)
+    spans, order = [range(start, start + count) for start, count in pairs], model.order(source)
+    model.finish(_sliced(model, spans, order), order)
+
+
+def _strided_slice(model: Floating) -> None:
+    source, *settings = model.node.inputs
+    if any(_option(model, key) for key in ("ellipsis_mask", "new_axis_mask", "offset")):
+        raise model.refusal("it has an ellipsis, a new axis or an offset")
+    spans, order = [range(length) for length in model.shape(source)], model.order(source)
+    for axis, (start, stop, step) in enumerate(zip(*map(model.values, settings), strict=True)):
+        from_start, to_end, drops = (
+            _option(model, f"{mask}_mask") >> axis & 1 for mask in ("begin", "end", "shrink_axis")
+        )
+        span = spans[axis][None if from_start else start : None if to_end or drops else stop : step]
+        spans[axis] = span[:1] if drops else span
+    _finish_as_declared(model, _sliced(model, spans, order), order, list(map(len, spans)))
+
+
+def _split(model: Floating) -> None:
+    source, start = model.node.inputs[0], 0
+    spans, order = [range(length) for length in model.shape(source)], model.order(source)
+    axis = int(model.values(model.node.inputs[-1]).item())
+    for index, name in enumerate(model.node.outputs):
+        spans[axis] = range(start, start := start + model.shape(name)[axis])
+        model.finish(_sliced(model, spans, order), order, index)
+
+
+def _resize(mode: str) -> Rule:
+    def rule(model: Floating) -> None:
+        corners, centres = _option(model, "align_corners"), _option(model, "half_pixel_centers")
+        coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+        sizes = [model.shape(model.node.outputs[0])[axis] for axis in CHANNELS_FIRST]
+        result = model.add(
+            "Resize",
+            [model.get(model.node.inputs[0], CHANNELS_FIRST), "", "", _integers(model, sizes)],
+            mode=mode,
+            coordinate_transformation_mode=coordinates,
+            nearest_mode="round_prefer_ceil" if corners or centres else "floor",
+        )
+        model.finish(result, CHANNELS_FIRST)
+
+    return rule
+
+
+def _softmax(model: Floating) -> None:
+    order, beta = model.order(model.node.inputs[0]), _option(model, "beta", 1)
+    data = model.get(model.node.inputs[0], order)
+    data = data if beta == 1 else model.add("Mul", [data, model.constant(np.float32(beta))])
+    model.finish(model.add("Softmax", [data], axis=order.index(len(order) - 1)), order)
+
+
+_POINTWISE = {
+    **{name.upper(): name for name in ("Add", "Sub", "Mul", "Div", "Tanh", "Abs", "Exp", "Neg")},
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "LOGISTIC": "Sigmoid",
+    "HARD_SWISH": "HardSwish",
+    "LEAKY_RELU": "LeakyRelu",
+    "PRELU": "PRelu",
+    "ELU": "Elu",
+}
+_RULES: Mapping[str, Rule] = {
+    "CONV_2D": _convolution("Conv", (0, 3, 1, 2)),
+    "DEPTHWISE_CONV_2D": _convolution("Conv", (3, 0, 1, 2)),
+    "TRANSPOSE_CONV": _convolution("ConvTranspose", (3, 0, 1, 2)),
+    "FULLY_CONNECTED": _fully_connected,
+    "MAX_POOL_2D": _pool("MaxPool"),
+    "AVERAGE_POOL_2D": _pool("AveragePool"),
+    **{name: _pointwise(op) for name, op in _POINTWISE.items()},
+    **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1"), _activation),
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), _same_values),
+    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), _reshape),
+    "TRANSPOSE": _transpose,
+    "CONCATENATION": _concat,
+    **dict.fromkeys(("PAD", "PADV2"), _pad),
+    "MEAN": _reduction("ReduceMean"),
+    "SUM": _reduction("ReduceSum"),
+    "SLICE": _slice,
+    "STRIDED_SLICE": _strided_slice,
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
+    "RESIZE_BILINEAR": _resize("linear"),
+    "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
+    "SOFTMAX": _softmax,
+}
