@@ -4,32 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from mpplanner import units
 from mpplanner.errors import MPPlannerError
-from mpplanner.graph.model import Graph
-from mpplanner.hardware.choices import WeightChoice, Widths
-from mpplanner.hardware.loading import builtin_names, load_tpc
+from mpplanner.hardware.choices import WeightChoice, Widths, as_packaged
 from mpplanner.hardware.rules import Rule
-from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
-from mpplanner.report import narrowing
+from mpplanner.report import boards, narrowing, shrinking
 from mpplanner.report.names import shortener
 from mpplanner.report.subject import Record, Subject
-from mpplanner.resources import breakdown, layout
-from mpplanner.resources.gaps import find_gaps
-from mpplanner.resources.limits import Limit, device_limits, device_memories
+from mpplanner.resources import breakdown
+from mpplanner.resources.limits import device_limits
 from mpplanner.resources.modes import single_precision
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
-from mpplanner.search.feasibility import keeps
 
 _BUDGET_FLAGS = {RUTarget.WEIGHTS: "--weights", RUTarget.ACTIVATION: "--activations"}
 _UNSCORED = "Not scored here. A search measures what it costs."
-_SHORTEST_SIDE = 32  # of an input that is worth shrinking
 
 
 @dataclass(frozen=True)
@@ -77,16 +74,12 @@ def _counted(subject: Subject, change: _Change) -> Record | None:
         "saving": {METRICS[key].field: before[key] - after[key] for key in before if key in after},
         "after": usage.utilization().to_dict(),
         "exact": all(breakdown.is_exact(each, metric or RUTarget.TOTAL) for each in both),
-        "fits": _fits(change.prepared, limits, change.widths),
+        "fits": boards.fits(change.prepared, limits, change.widths),
         "supported": change.supported,
         "risk": change.risk,
         "score_ratio": change.score_ratio,
         "flags": flags,
     }
-
-
-def _fits(prepared: PreparedGraph, limits: Sequence[Limit], widths: Widths) -> bool:
-    return keeps(prepared.candidates, limits, widths) and not find_gaps(prepared.candidates)
 
 
 def _narrow_weights(subject: Subject) -> _Change | None:
@@ -149,43 +142,52 @@ def _score_ratio(subject: Subject, widths: Widths) -> float | None:
 
 
 def _reorder(subject: Subject) -> _Change | None:
-    tpc = subject.prepared.tpc
+    tpc, given = subject.usage.model.candidates.tpc, subject.prepared
     looks_back = any(costs.prefetch or costs.gathering for costs in tpc.ops.values())
     is_planned = tpc.runtime.order == tpc.runtime.allocator == "planned"
     if is_planned or looks_back or subject.sizing.arena is None:
         return None
-    runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
-    prepared = replace(subject.prepared, tpc=tpc.model_copy(update={"runtime": runtime}))
+    flags: tuple[str, ...] = ()
+    if as_packaged(tpc, given.graph) and isinstance(given.model, str | os.PathLike):
+        name = f"{Path(given.model).stem}.rewritten.tflite"
+        prepared, flags = _rewritten(given, Path(given.model)), ("--rewrite", name)
+        reason = f"The file can carry an order and offsets for {tpc.label} to follow."
+    else:
+        runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
+        prepared = replace(given, tpc=tpc.model_copy(update={"runtime": runtime}))
+        reason = f"{tpc.label} chooses its own order or offsets, and a better choice exists."
     return _Change(
         "Reorder the ops and place their tensors",
-        f"{tpc.label} chooses its own order or offsets, and a better choice exists.",
+        reason,
         "None: the model computes the same values.",
-        (),
+        flags,
         RUTarget.ACTIVATION,
         prepared,
-        subject.widths,
-        supported=False,
+        _carried(subject, prepared),
+        supported=bool(flags),
     )
+
+
+def _rewritten(prepared: PreparedGraph, original: Path) -> PreparedGraph:
+    from mpplanner.export.tflite.rewriting import rewrite
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = rewrite(original, prepared.tpc, Path(folder, original.name)).path
+        return replace(prepared, source=read(path, Request()))
 
 
 def _smaller_input(subject: Subject) -> _Change | None:
-    graph = subject.prepared.source.graph
-    shapes = {name: _shrunk(graph, name) for name in graph.inputs}
-    changed = [name for name in shapes if shapes[name] != graph.tensors[name].shape]
-    if not changed or subject.prepared.model is None:
+    prepared = shrinking.shrunk(subject.prepared)
+    if prepared is None:
         return None
-    source = read(subject.prepared.model, Request(input_shapes=dict(shapes.items())))
-    if _constants(source.graph) != _constants(graph):
-        return None
-    prepared = replace(subject.prepared, source=source)
+    old, new = subject.prepared.graph.tensors, prepared.graph.tensors
     flags = []
-    for name, shape in shapes.items():
-        flags += ["--input-shape", f"{name}={','.join(map(str, shape))}"]
-    old, new = (
-        "x".join(map(str, s)) for s in (graph.tensors[changed[0]].shape, shapes[changed[0]])
-    )
+    for name in prepared.graph.inputs:
+        flags += ["--input-shape", f"{name}={','.join(map(str, new[name].shape))}"]
+    name = next(name for name in prepared.graph.inputs if new[name].shape != old[name].shape)
+    before, after = ("x".join(map(str, tensors[name].shape)) for tensors in (old, new))
     return _Change(
-        f"Shrink the input from {old} to {new}",
+        f"Shrink the input from {before} to {after}",
         "Activations and arithmetic grow with the input, and the model's shapes work at this size.",
         "Not scored: the model sees less. Check its accuracy on data of that size.",
         flags,
@@ -195,61 +197,23 @@ def _smaller_input(subject: Subject) -> _Change | None:
     )
 
 
-def _shrunk(graph: Graph, name: str) -> tuple[int, ...]:
-    """A picture's sides, or a row of tokens, at about three quarters, rounded to suit strides."""
-    shape = graph.tensors[name].shape
-    axes: list[int] = []
-    if len(shape) == 4:
-        axes = [axis for axis in (1, 2, 3) if axis != layout.channel_axis(graph, name)]
-    elif len(shape) == 2 and not graph.tensors[name].is_real:
-        axes = [1]
-
-    def shorter(side: int) -> int:
-        step = 32 if side >= 96 else 8
-        return side * 3 // 4 // step * step if side >= _SHORTEST_SIDE else side
-
-    return tuple(shorter(side) if axis in axes else side for axis, side in enumerate(shape))
-
-
-def _constants(graph: Graph) -> list[tuple[str, int]]:
-    return [(parameter.name, parameter.elements) for parameter in graph.parameters]
-
-
 def _smallest_board(subject: Subject) -> _Change | None:
-    """The built-in device with the least RAM that runs the model at single precision.
-
-    A target that leaves either memory open would hold anything, so it is no candidate.
-    """
-    own = subject.prepared.tpc
     holds = all(limit.holds(subject.widths) for limit in subject.limits if limit.memory)
-    targets = {name: load_tpc(name) for name in builtin_names()}
-    boards = {name: tpc for name, tpc in targets.items() if math.inf not in _capacity(tpc)}
-    for name, tpc in sorted(boards.items(), key=lambda item: _capacity(item[1])):
-        if holds and not subject.sizing.unsupported and _capacity(tpc) >= _capacity(own):
-            return None
-        try:
-            prepared = replace(subject.prepared, tpc=tpc)
-        except MPPlannerError:
-            continue  # it forbids what a rule asks for
-        limits, widths = device_limits(prepared.deployed), single_precision(prepared.candidates)
-        if _fits(prepared, limits, widths):
-            pools = (f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
-            return _Change(
-                f"Use {name}, the smallest built-in device that holds it",
-                f"It offers {' and '.join(pools)}, enough at single precision. {tpc.description}",
-                "The rest of the firmware needs memory too, and is not counted.",
-                ("--target", name),
-                None,
-                prepared,
-                widths,
-            )
-    return None
-
-
-def _capacity(tpc: TargetPlatformCapabilities) -> tuple[float, float]:
-    pools: Mapping[str, float] = device_memories(tpc)
-    shared = pools.get("shared", math.inf)
-    return pools.get("ram", shared), pools.get("flash", shared)
+    found = boards.smallest(subject.prepared, only_smaller=holds and not subject.sizing.unsupported)
+    if found is None:
+        return None
+    name, prepared = found
+    limits = device_limits(prepared.deployed)
+    pools = " and ".join(f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
+    return _Change(
+        f"Use {name}, the smallest built-in device that holds it",
+        f"It offers {pools}, enough at single precision. {prepared.tpc.description}",
+        "The rest of the firmware needs memory too, and is not counted.",
+        ("--target", name),
+        None,
+        prepared,
+        single_precision(prepared.candidates),
+    )
 
 
 _PROPOSERS: Mapping[str, Callable[[Subject], _Change | None]] = {

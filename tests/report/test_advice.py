@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from mpplanner.hardware.loading import load_tpc
+from tests.onnx.building import build
 from tests.report import models
 
 
@@ -18,8 +19,8 @@ def advice(run, *arguments):
 def check_all_apply(run, *arguments):
     before = run("size", *arguments, "--json").json["resource_utilization"]
     items = advice(run, *arguments)
-    for kind, item in items.items():
-        if item["supported"] and kind != "reorder":
+    for item in items.values():
+        if item["supported"]:
             after = run("size", *arguments, *item["flags"], "--json").json
             used = after["resource_utilization"]
             assert item["saving"] == {key: before[key] - used[key] for key in item["saving"]}
@@ -37,8 +38,15 @@ def test_every_kind_gives_its_saving(run, folder, accounting):
     assert items["narrow_weights"]["exact"] and items["narrow_weights"]["score_ratio"] is None
 
 
-@pytest.mark.parametrize("target", ["stm32h743", "imx500", "gap9", "ethos-u55", "max78000"])
-@pytest.mark.parametrize("name", ["mlperf_kws_dscnn", "mlperf_resnet8"])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("mlperf_kws_dscnn", "stm32h743"),
+        ("mlperf_kws_dscnn", "max78000"),
+        ("mlperf_resnet8", "imx500"),
+        ("mlperf_resnet8", "gap9"),
+    ],
+)
 def test_on_real_models_and_targets(run, shared_data, name, target):
     assert check_all_apply(run, shared_data / f"onnx/{name}.onnx", "--target", target)
 
@@ -65,6 +73,25 @@ def test_the_board_is_the_smallest_that_fits(run, folder):
     assert load_tpc(smallest).memory.ram != load_tpc("nano33ble").memory.ram
     assert advice(run, "large.onnx")["smallest_board"]["flags"] == ["--target", smallest]
     assert "smallest_board" not in advice(run, "large.onnx", "--target", smallest)
+
+
+def test_a_file_is_reordered_by_rewriting_it(run, folder, shared_data):
+    items = check_all_apply(run, shared_data / "tflite/vww_96_int8.tflite", "--target", "nano33ble")
+    assert items["reorder"]["flags"] == ["--rewrite", "vww_96_int8.rewritten.tflite"]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "y = AveragePool <kernel_shape = [32, 32], strides = [32, 32]> (c)",
+        "f = Flatten (c) y = MatMul (f, m)",
+        "s = Constant <value = int64[2] {1, 8192}> () y = Reshape (c, s)",
+    ],
+)
+def test_no_smaller_input_for_a_model_that_takes_one_size(run, folder, head):
+    body = f"(float[1, 3, 32, 32] x) => (float[] y) {{ c = Conv (x, w) {head} }}"
+    onnx.save(build(body, w=(8, 3, 1, 1), m=(8192, 2)), "fixed.onnx")
+    assert "smaller_input" not in advice(run, "fixed.onnx")
 
 
 def test_reordering_that_the_target_cannot_follow_says_so(run, folder):

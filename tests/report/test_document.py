@@ -140,6 +140,6 @@ def test_uncosted_and_unsupported_ops_are_named(tmp_path):
     model.opset_import.append(helper.make_opsetid("custom", 1))
     model.graph.value_info.append(helper.make_tensor_value_info("r0", 1, (1, 8, 32, 32)))
     text = mp.analyze(model, None, "ethos-u55").report(tmp_path / "report.md").read_text()
-    assert "**Unsupported:** relu0 (Mystery)" in text
-    assert "missing from MACs and BOPS:** relu0 (Mystery)" in text
+    assert "**Unsupported:** relu0 (custom.Mystery)" in text
+    assert "missing from MACs and BOPS:** relu0 (custom.Mystery)" in text
     assert "--accelerator-config ethos-u55-128" in text
