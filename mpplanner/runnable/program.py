@@ -130,11 +130,12 @@ def _run_mapped(
 ) -> tuple[torch.Tensor, ...]:
     axes = tuple(0 if each else None for each in stacked)
     # vmap loops over an op that it has no rule for, and says so from C++, past any filter.
-    torch._C._functorch._set_vmap_fallback_warning_enabled(False)
+    set_warning = torch._C._functorch._set_vmap_fallback_warning_enabled  # type: ignore[attr-defined]
+    set_warning(False)
     try:
         return _as_tuple(torch.vmap(step.function, in_dims=axes)(*values))
     finally:
-        torch._C._functorch._set_vmap_fallback_warning_enabled(True)
+        set_warning(True)
 
 
 def _run_singly(

@@ -82,6 +82,13 @@ def test_tied_weights_stay_tied_in_a_file(tmp_path):
     assert analysis.parameters == analysis.resource_utilization.weights_memory == 160
 
 
+def test_a_plan_for_a_file_loads_for_that_file(tmp_path):
+    torch.export.save(export("cnn", 4)[1], tmp_path / "cnn.pt2")
+    plan = mp.search(tmp_path / "cnn.pt2", [batch("cnn", 8)])
+    loaded = mp.load_plan(plan.save(tmp_path / "cnn.plan"), tmp_path / "cnn.pt2")
+    assert torch.equal(loaded.apply()(**batch("cnn", 3)), plan.apply()(**batch("cnn", 3)))
+
+
 def test_a_decomposed_program_gives_the_same_counts():
     model, program = export("cnn", 1)
     sizes = [
