@@ -59,6 +59,7 @@ storage:
 constants:
   setup_cycles: 600  # to fill and drain the pipeline
 runtime:
+  export: tflite
   order: depth_first
   ram_outside_arena: 2 KiB
   other_ops: missing
