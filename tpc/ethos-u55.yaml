@@ -18,11 +18,12 @@ input_bits: [16, 8]
 operator_sets:
   - name: convolution
     ops: [conv, conv_transpose]
-    weights: {bits: [8], narrow_range: true}
+    # Narrow values are stored as int8. Vela's compression turns them into less flash.
+    weights: {bits: &coded [8, 6, 5, 4, 3, 2], base: 8, narrow_range: true}
     forbidden: &one_width [{input: 8, output: 16}, {input: 16, output: 8}]
   - name: fully connected
     ops: [linear, matmul]
-    weights: {bits: [8], narrow_range: true, granularity: tensor}
+    weights: {bits: *coded, base: 8, narrow_range: true, granularity: tensor}
     forbidden: *one_width
   - name: movement
     ops: [reshape, transpose, slice, split, concat, pad, resize, max_pool, avg_pool, maximum, minimum]
@@ -48,6 +49,7 @@ storage:
   bias_bits: 40
   scale_bits: 0
   zero_point_bits: 0
+  value_bits: {6: 8, 5: 8, 4: 8, 3: 8, 2: 8}
   compression: rice
   compression_margin: 1.05
   # Inside the model, channels come in bricks of 16.
