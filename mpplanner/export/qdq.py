@@ -48,6 +48,8 @@ def write(job: Job, path: Path) -> Written:
     def finish(form: Editable) -> Written:
         placed = QdqPlacer(form, job).place()
         proto = onnx_file.to_proto(form.editor.model)
+        for node in proto.graph.node:
+            node.ClearField("name")
         comparison = check.run_and_compare(proto, job, placed, form.free_batch)
         content = proto.SerializeToString()
         larger = _wider_kernels(job.quantization, len(content))
@@ -82,7 +84,6 @@ class QdqPlacer(Placer):
         """Inputs, outputs and kernels keep their names, and the plan's other tensors short ones."""
         graph = self.editor.graph
         for node in graph:
-            node.name = None
             for value in results(node):
                 is_kept = "grid" in value.meta and len(name_of(value)) <= _LONGEST_NAME
                 if not is_kept and not value.is_graph_output():

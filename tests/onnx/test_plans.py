@@ -36,7 +36,7 @@ def test_the_command_leaves_a_packed_file_that_agrees_with_apply(shared_data, tm
     result = json.loads(output.out)
     path = tmp_path / "out" / "model.int.onnx"
     assert (status, result["export"]["file_bytes"]) == (0, path.stat().st_size)
-    assert path.stat().st_size < 1.3 * result["resource_utilization"]["weights_memory"]
+    assert path.stat().st_size < 1.25 * result["resource_utilization"]["weights_memory"]
 
     plan = mp.load_plan(tmp_path / "out" / "model.plan", model)
     unseen = pictures[64:264].astype(np.float32)
