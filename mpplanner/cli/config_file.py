@@ -20,9 +20,8 @@ from mpplanner.files import write_atomically
 FILE_NAME = "run.yaml"
 
 _COMMAND_LINE_ONLY = {"config", "json", "full"}
-_OUTPUTS = {"out", "report", "rewrite", "save_target"}  # never saved, lest a rerun overwrite them
-_PATHS = {"checkpoint", "data", "plan", *_OUTPUTS}
-_NAMES_OR_PATHS = {"model", "target"}
+_OUTPUTS = {"out", "report", "save_target"}  # never saved, lest a rerun overwrite them
+_PATHS = {"checkpoint", "data", "plan", "rewrite", *_OUTPUTS}
 _FILE_SUFFIXES = (".onnx", ".tflite", ".pt2", ".yaml", ".yml", ".json")
 _SYNONYMS = {"rules": "rule", "input_shapes": "input_shape"}
 _RULE_KEYS = ("match", "op", "weight_bits", "activation_bits", "group_size")
@@ -46,10 +45,8 @@ def load(context: typer.Context, path: Path | None) -> Path | None:
         if key in own and value is not None:
             if key in defaults:
                 raise ArgumentError(f"{path} sets {key} twice. Remove {written!r}.")
-            texts = [
-                _relocated(key, text, lambda name: path.parent / Path(name).expanduser())
-                for text in _texts(key, value, own[key].multiple, f"{written!r} in {path}")
-            ]
+            texts = _texts(key, value, own[key].multiple, f"{written!r} in {path}")
+            texts = [_relocated(key, text, path.parent, Path()) for text in texts]
             defaults[key] = texts if own[key].multiple else texts[0]
     context.default_map = defaults
     return path
@@ -65,16 +62,13 @@ def save(context: typer.Context, folder: Path) -> Path:
     """Write every setting of this run, defaults included, since those may change."""
     import yaml
 
-    def from_folder(name: str) -> str:
-        return name if os.path.isabs(name) else os.path.relpath(name, folder.resolve())
-
     settings = {}
     for key in (str(parameter.name) for parameter in context.command.params):
         value = context.params.get(key)
         if key in _COMMAND_LINE_ONLY | _OUTPUTS or value in (None, (), []):
             continue
-        if key in _PATHS | _NAMES_OR_PATHS:
-            value = _relocated(key, str(value), from_folder)
+        if isinstance(value, str | Path):
+            value = _relocated(key, str(value), Path(), folder)
         settings[key] = list(value) if isinstance(value, tuple) else value
     head = f"# mpplanner {context.info_name} --config {FILE_NAME} (version {mpplanner.__version__})"
     return write_atomically(
@@ -132,10 +126,22 @@ def _rule(fields: dict[Any, Any], place: str) -> str:
     return " ".join((str(fields["match"]), *settings))
 
 
-def _relocated(key: str, text: str, move: Callable[[str], Path | str]) -> str:
-    """The value with the path in it moved, if it holds one. A model or target may be a name."""
-    file, _, factory = text.rpartition(":")
-    if key == "model" and file.endswith(".py"):
-        return f"{move(file)}:{factory}"
-    is_file = key in _NAMES_OR_PATHS and Path(text).suffix.lower() in _FILE_SUFFIXES
-    return str(move(text)) if key in _PATHS or is_file else text
+def _relocated(key: str, text: str, origin: Path, destination: Path) -> str:
+    """The value with any path in it, which starts from `origin`, starting from `destination`."""
+
+    def moved(name: str) -> str:
+        path = Path(name).expanduser()
+        if path.is_absolute():
+            return str(path)
+        # Folders are resolved, since ".." may cross a link; a linked file keeps its own name.
+        whole = origin / path
+        return os.path.relpath(whole.parent.resolve() / whole.name, destination.resolve())
+
+    if key == "model":
+        left, _, right = text.rpartition(":")
+        if left.endswith(".py"):
+            return f"{moved(left)}:{right}"
+        if left == "hf" and (origin / right).is_dir():
+            return f"hf:{moved(right)}"
+    is_file = key in ("model", "target") and Path(text).suffix.lower() in _FILE_SUFFIXES
+    return moved(text) if is_file or key in _PATHS else text
