@@ -28,6 +28,7 @@ HOST = "tflm-host"  # the target that describes the package
 NOT_INSTALLED = (
     "The file was not run, since TFLite Micro is not installed: pip install tflite-micro."
 )
+_NOT_WRITTEN = "Nothing was written."
 _MOST_MACS = 3e9  # the package has only reference kernels
 _FEWEST_SAMPLES = 2
 _SPARE_ARENA = 2**16
@@ -65,7 +66,7 @@ def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> 
         if done.returncode:
             said = done.stderr.partition("Traceback")[0].strip() or done.stderr.strip()[-300:]
             reason = " ".join(said.split())[:400] or "it crashed"
-            raise ExportError(f"TFLite Micro cannot run the file ({reason}). Nothing was written.")
+            raise ExportError(f"TFLite Micro cannot run the file ({reason}). {_NOT_WRITTEN}")
         with np.load(folder / "outputs.npz") as results:
             return list(results.values())
 
@@ -96,7 +97,13 @@ def compare(
     ]
     is_host = job.candidates.tpc.name == HOST
     arena = int(job.usage.amount(RUTarget.ACTIVATION)) if is_host else ample_arena(data)
-    results = run(data, inputs, len(conversion.outputs), arena)
+    try:
+        results = run(data, inputs, len(conversion.outputs), arena)
+    except ExportError as error:
+        if job.candidates.tpc.runtime.format:
+            raise
+        # The device's compiler has operators that the runtime's own kernels lack.
+        return None, (f"The file is unchecked. {str(error).removesuffix(_NOT_WRITTEN)}".strip(),)
     found = {}
     for port, codes in zip(conversion.outputs, results, strict=True):
         payload = payloads[port.buffer]

@@ -219,9 +219,10 @@ def _resize(mode: str) -> Rule:
 
 def _softmax(model: Floating) -> None:
     order, beta = model.order(model.node.inputs[0]), _option(model, "beta", 1)
+    op = "Softmax" if model.node.op == "softmax" else "LogSoftmax"
     data = model.get(model.node.inputs[0], order)
     data = data if beta == 1 else model.add("Mul", [data, model.constant(np.float32(beta))])
-    model.finish(model.add("Softmax", [data], axis=order.index(len(order) - 1)), order)
+    model.finish(model.add(op, [data], axis=order.index(len(order) - 1)), order)
 
 
 _POINTWISE = {
@@ -255,5 +256,5 @@ _RULES: Mapping[str, Rule] = {
     **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
     "RESIZE_BILINEAR": _resize("linear"),
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
-    "SOFTMAX": _softmax,
+    **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), _softmax),
 }

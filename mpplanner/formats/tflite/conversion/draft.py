@@ -124,7 +124,8 @@ class Draft:
         orders += itertools.permutations(range(rank)) if rank <= MOST_AXES else []
         usable = [axes for axes in orders if view.lies_as(axes)]
         exact = (axes for axes in usable if arranged(view.shape, axes) == shape)
-        return next(itertools.chain(exact, usable), natural(rank))
+        is_picture = arranged(view.shape, orders[0]) == shape  # with its channels shuffled
+        return next(itertools.chain(exact, usable), orders[0] if is_picture else natural(rank))
 
     def held(self, view: View, axes: Axes) -> str:
         """A buffer that has the tensor with its axes in this order, copied there if need be."""
