@@ -18,7 +18,7 @@ from mpplanner.hardware.loading import TargetLike
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
 from mpplanner.profiling.settings import DEFAULT_SECONDS, Settings, as_batch_sizes
-from mpplanner.readers.dispatch import in_float, is_instance, read
+from mpplanner.readers.dispatch import is_instance, read
 from mpplanner.readers.source import Request, ShapesNeededError
 from mpplanner.resources.costs import Accounting, CostModel
 from mpplanner.resources.limits import budget_limits, resolved_budget
@@ -164,9 +164,7 @@ def _search(
 
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
         outcome = Study(job, reach.formulation.domain, evaluate).best(Solver(reach, limits, clock))
-    return make_plan(
-        prepared, outcome, resolved_budget(prepared.meter, budget), job.samples.held_out
-    )
+    return make_plan(prepared, outcome, resolved_budget(prepared.meter, budget))
 
 
 def sweep(
@@ -216,7 +214,7 @@ def sweep(
         chosen = None if drop is None else swept.smallest_within(study, found, drop)
     budget, field = resolved_budget(prepared.meter, budget), METRICS[metric].field
     plans = [
-        make_plan(prepared, outcome, replace(budget, **{field: amount}), job.samples.held_out)
+        make_plan(prepared, outcome, replace(budget, **{field: amount}))
         for amount, outcome in found
     ]
     return make_frontier(metric, plans, chosen)
@@ -281,9 +279,9 @@ def load_plan(path: StrPath, model: Any) -> Plan:
     from mpplanner.plan import make_plan
 
     if isinstance(model, PreparedGraph):
-        return make_plan(*planfile.load(path, lambda example: in_float(model.source)))
+        return make_plan(*planfile.load(path, lambda example: model.source.in_float()))
     return make_plan(
-        *planfile.load(path, lambda example: in_float(read(model, Request(), example)))
+        *planfile.load(path, lambda example: read(model, Request(), example).in_float())
     )
 
 

@@ -12,7 +12,7 @@ from mpplanner.errors import ArgumentError
 from mpplanner.hardware.loading import TargetLike, load_tpc
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
-from mpplanner.readers.dispatch import in_float, read
+from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
 from mpplanner.resources.costs import Accounting
 from mpplanner.resources.limits import resolved_budget
@@ -68,7 +68,9 @@ class Setup:
         if not isinstance(model, PreparedGraph):
             settings = self.settings()  # a wrong setting fails before the model is read
             source = read(model, request)
-            return PreparedGraph(in_float(source) if to_search else source, model=model, **settings)
+            return PreparedGraph(
+                source.in_float() if to_search else source, model=model, **settings
+            )
         changes = self.given()
         if request.input_shapes:
             graph = model.source.graph
@@ -78,8 +80,9 @@ class Setup:
             changes["source"] = read(
                 model.model, replace(request, input_shapes=dict(shapes.items()))
             )
-        if to_search and (source := in_float(model.source)) is not model.source:
-            changes["source"] = source
+        source = changes.get("source", model.source)
+        if to_search and (plain := source.in_float()) is not source:
+            changes["source"] = plain
         return replace(model, **changes) if changes else model
 
 

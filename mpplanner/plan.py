@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 
 from mpplanner import planfile
-from mpplanner.data.samples import SampleStore
 from mpplanner.files import StrPath
 from mpplanner.hardware.choices import Choice
 from mpplanner.prepared import PreparedGraph
@@ -156,11 +155,6 @@ class Plan(Sizing):
         return BitsByName({name: widths[c.name] for c in choices for name in c.tensors}, aliases)
 
 
-def make_plan(
-    prepared: PreparedGraph,
-    outcome: Outcome,
-    budget: ResourceUtilization,
-    held_out: SampleStore | None = None,
-) -> Plan:
+def make_plan(prepared: PreparedGraph, outcome: Outcome, budget: ResourceUtilization) -> Plan:
     sizing = size(prepared, outcome.widths, budget)
     return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome)

@@ -3,7 +3,7 @@ name: hexagon-htp
 description: Qualcomm Hexagon HTP. It spills from VTCM to DRAM, so no memory limit is set.
 sources:
   quantization: pytorch/executorch, backends/qualcomm/quantizer/qconfig.py
-  fusing: qualcomm/aimet, htp_quantsim_config_v75.json
+  fusing and scale sharing: qualcomm/aimet, htp_quantsim_config_v75.json
 activations: {bits: [16, 8], base: 8, symmetric: false, signedness: unsigned}
 operator_sets:
   - name: convolution
@@ -20,7 +20,7 @@ operator_sets:
     ops: [matmul, embedding]
     weights: {bits: [8], narrow_range: true, granularity: tensor}
   - name: movement
-    ops: [reshape, transpose, slice, split, pad, expand, gather, max_pool]
+    ops: [reshape, transpose, slice, split, pad, expand, gather, max_pool, avg_pool, concat]
     output: preserve
 fusing:
   - [[conv, conv_transpose], [relu, relu6, clip, prelu, hardswish]]

@@ -9,18 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mpplanner import api
+from mpplanner.arguments import Setup
 from mpplanner.cli.models import load_model
 from mpplanner.cli.options import DataOptions, ModelOptions
 from mpplanner.cli.parsing import parse_numbers, parse_rule, parse_shapes, parse_target
 from mpplanner.cli.terminal import warn
 from mpplanner.data import text
 from mpplanner.data.arrays import load_arrays
+from mpplanner.data.feed import Feed
 from mpplanner.data.preprocessing import Normalization
 from mpplanner.errors import ArgumentError, DataError, ModelError
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.source import ShapesNeededError
-from mpplanner.readers.tflite.reader import float_model
 
 
 def prepare(
@@ -34,12 +34,10 @@ def prepare(
     # Whatever the user's own code prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         model = load_model(options, needs_weights)
-        if needs_weights and isinstance(model, Path) and model.suffix.lower() == ".tflite":
-            model = float_model(model)  # so that rules may ask for other widths than the file's
         arrays = _tokenized(model, options, data) if is_text else arrays
         if folder is None:
-            return api.prepare(model, arrays, **settings), arrays
-        return _with_pictures(model, folder, data, settings)
+            return Setup(**settings).prepare(model, Feed(arrays), to_search=needs_weights), arrays
+        return _with_pictures(model, folder, data, settings, needs_weights)
 
 
 def unprepared(options: ModelOptions, data: DataOptions) -> tuple[Any, Any, dict[str, Any]]:
@@ -92,15 +90,15 @@ def _arrays(data: DataOptions) -> Any:
 
 
 def _with_pictures(
-    model: Any, folder: Path, data: DataOptions, settings: dict[str, Any]
+    model: Any, folder: Path, data: DataOptions, settings: dict[str, Any], to_search: bool = False
 ) -> tuple[PreparedGraph, Any]:
     shape = _picture_shape(folder)
     try:
-        prepared = api.prepare(model, **settings)
+        prepared = Setup(**settings).prepare(model, Feed(None), to_search)
     except ShapesNeededError:
         warn(f"Taking the input shape {shape} from a picture; --input-shape sets another.")
         settings["input_shapes"] = shape
-        prepared = api.prepare(model, **settings)
+        prepared = Setup(**settings).prepare(model, Feed(None), to_search)
     graph = prepared.graph
     return prepared, _pictures(model, folder, data, graph.tensors[graph.inputs[0]].shape)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from mpplanner.errors import ModelError
-from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.readers.source import Request, Source
 
 _ACCEPTED = "an nn.Module, an ExportedProgram, an ONNX ModelProto, or a .pt2, .onnx or .tflite file"
@@ -30,16 +29,6 @@ def read(model: Any, request: Request, example: Any = None) -> Source:
 
         return torch_reader.read(model, request, example)
     raise ModelError(f"The model is a {type(model).__name__}. Pass {_ACCEPTED}.")
-
-
-def in_float(source: Source) -> Source:
-    """The source itself, unless it is a runtime's finished file."""
-    if not isinstance(source.graph, PackagedGraph):
-        return source
-    from mpplanner.readers.tflite.reader import TFLiteSource
-
-    assert isinstance(source, TFLiteSource)
-    return read(source.float_model(), Request())
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

@@ -42,6 +42,9 @@ class Source(Protocol):
     def program(self) -> Program:
         """The runnable form. Raises ModelError, naming the node, if an op cannot be run."""
 
+    def in_float(self) -> Source:
+        """What a search starts from: the model without the widths that its file stores."""
+
     def values(self, name: str) -> np.ndarray | None:
         """A constant's values as the model holds them, or None if it has only shapes."""
 

@@ -58,6 +58,15 @@ def test_real_files_plan_and_export(shared_data, tmp_path, name):
     assert plan.export(tmp_path / "m.onnx").agreement > 0.99
 
 
+def test_stored_kernels_are_narrowed_like_float_ones(shared_data, tmp_path):
+    paths = (shared_data / "onnx" / f"mlperf_kws_dscnn{end}.onnx" for end in ("_weight_dq", ""))
+    data, budget = randn(16, 49, 10, 1), mp.ResourceUtilization("20 kB")
+    stored, plain = (mp.search(path, data, None, budget, config=FAST) for path in paths)
+    assert stored.resource_utilization.weights_memory == plain.resource_utilization.weights_memory
+    assert min(stored.weight_bits.values()) < 8
+    assert stored.export(tmp_path / "m.onnx").error < 0.1
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

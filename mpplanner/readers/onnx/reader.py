@@ -44,6 +44,14 @@ class OnnxSource:
     def program(self) -> Program:
         return self._program
 
+    def in_float(self) -> OnnxSource:
+        """Stored kernels already run as their real values, so only the graph has to forget them."""
+        stored = [tensor for tensor in self.graph.tensors.values() if tensor.stored]
+        if self.obstacle or not stored:
+            return self
+        plain = {tensor.name: replace(tensor, dtype="float32", stored=None) for tensor in stored}
+        return replace(self, graph=replace(self.graph, tensors={**self.graph.tensors, **plain}))
+
     def values(self, name: str) -> np.ndarray | None:
         return static(self.translation.values[name])
 

@@ -57,6 +57,9 @@ class TorchSource:
             )
         return self.runnable
 
+    def in_float(self) -> TorchSource:
+        return self
+
     def values(self, name: str) -> np.ndarray | None:
         tensor = self.runnable.constants[name]
         return None if tensor.is_meta else tensor.numpy()

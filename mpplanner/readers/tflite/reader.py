@@ -17,7 +17,7 @@ from mpplanner.formats.flatbuffer import MalformedError
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.formats.tflite.file import ModelFile, Table, byte_length, called_subgraphs
 from mpplanner.graph.model import Graph
-from mpplanner.readers.source import Request
+from mpplanner.readers.source import Request, Source
 from mpplanner.readers.tflite.lowering import lower, tensor_names
 
 if TYPE_CHECKING:
@@ -42,6 +42,11 @@ class TFLiteSource:
             "A .tflite file is run only by a search. "
             "Pass the ONNX or PyTorch model that it was made from."
         )
+
+    def in_float(self) -> Source:
+        from mpplanner.readers.onnx import reader as onnx_reader
+
+        return onnx_reader.read(self.float_model(), Request())
 
     def float_model(self) -> onnx.ModelProto:
         from mpplanner.readers.tflite import to_onnx
@@ -75,10 +80,6 @@ def read(path: StrPath, request: Request) -> TFLiteSource:
         ) from None
     _check_shapes(source.graph, request)
     return source
-
-
-def float_model(path: StrPath) -> onnx.ModelProto:
-    return read(path, Request()).float_model()
 
 
 def from_bytes(data: bytes, name: str) -> TFLiteSource:
