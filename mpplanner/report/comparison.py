@@ -12,10 +12,13 @@ _BEST_FIRST = ("fits", "needs_mixed_precision", "unknown", "infeasible", "refuse
 
 
 def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
-    """A target that refused the rules or the budget has its error. At least one did not."""
+    """A target that refused the rules or the budget has its error. At least one did not.
+
+    The verdict is the best among the targets that set a limit, since any model fits the others.
+    """
     sizing = next(result.sizing for result in results.values() if isinstance(result, Subject))
     targets = [{"target": name} | _entry(result) for name, result in results.items()]
-    targets.sort(key=lambda entry: _BEST_FIRST.index(entry["verdict"]))
+    targets.sort(key=lambda entry: (not entry["limited"], _BEST_FIRST.index(entry["verdict"])))
     return heading("comparison", sizing.model) | {
         "accounting": sizing.accounting,
         "parameters": sizing.parameters,
@@ -27,11 +30,12 @@ def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
 
 def _entry(result: Subject | MPPlannerError) -> Record:
     if not isinstance(result, Subject):
-        return {"verdict": "refused", "reason": str(result)}
+        return {"verdict": "refused", "limited": False, "reason": str(result)}
     assert result.verdict is not None
     sizing, (verdict, reason) = result.sizing, result.verdict
     return {
         "verdict": verdict,
+        "limited": bool(result.limits),
         **sizing.resource_utilization.to_dict(),
         **{pool: sizing.device.get(pool) for pool in ("flash", "ram", "shared")},
         "exact": sizing.exact,

@@ -95,17 +95,18 @@ def make_page(document: Record, brief: bool = False) -> Page:
 
 def _comparison(document: Record) -> Page:
     targets = document["targets"]
-    fitting = [entry for entry in targets if entry["verdict"] == "fits"]
+    limited = [entry["verdict"] for entry in targets if entry["limited"]]
     return Page(
         title=one_line(f"{document['model']} on every target"),
         subtitle=f"{document['parameters']:,} parameters, {document['macs']:,} MACs, "
         f"{document['accounting']} accounting",
         verdict=document["verdict"].replace("_", " "),
-        reason=f"It fits {len(fitting)} of {len(targets)} targets at single precision.",
+        reason=f"At single precision it fits {limited.count('fits')} of the {len(limited)} targets "
+        "on which a limit applies.",
         cautions=[
             Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))
             for entry in targets
-            if entry not in fitting
+            if entry["verdict"] != "fits"
         ],
         tables=[tables.target_table(document)],
     )

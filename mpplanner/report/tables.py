@@ -236,7 +236,6 @@ def frontier_table(document: Record) -> Table:
 
 
 def target_table(document: Record) -> Table:
-    """Of a comparison. The shared pool, where there is one, holds both."""
     columns = (
         text_column("target", "Target"),
         Column("verdict", "Verdict", lambda verdict: verdict.replace("_", " "), is_text=True),
@@ -252,4 +251,10 @@ def target_table(document: Record) -> Table:
         "At single precision. Flash, RAM and Shared are what the device offers; Shared holds both "
         "weights and activations. Times are roofline estimates."
     )
-    return tabulate("targets", "Targets", columns, document["targets"], note)
+    records = [
+        entry | {"verdict": "no limit"}
+        if entry["verdict"] == "fits" and not entry["limited"]
+        else entry
+        for entry in document["targets"]
+    ]
+    return tabulate("targets", "Targets", columns, records, note)

@@ -3,6 +3,7 @@
 import pytest
 
 import mpplanner as mp
+from mpplanner.hardware.loading import with_memory
 from tests.report import browsing, models
 
 ROWS = """table => [...table.tBodies[0].rows].map(row => Object.fromEntries(
@@ -126,7 +127,9 @@ def test_narrow_dark_and_printed(show, frontier):
 
 
 def test_two_thousand_layers(show, tmp_path):
-    page = show(mp.analyze(models.chain(2000)))
+    # No board has less RAM, so none is tried for the advice.
+    target = with_memory(mp.load_tpc("generic"), flash="1 MiB", ram="1 KiB")
+    page = show(mp.analyze(models.chain(2000), None, target))
     assert (tmp_path / "report.html").stat().st_size < 3_000_000
     assert len(rows(page, "layers")) == 200
     page.locator("#layers th[data-key=name] button").dblclick()

@@ -9,6 +9,7 @@ from torch import nn
 
 import mpplanner as mp
 from mpplanner.hardware.loading import builtin_names, with_memory
+from tests.onnx.building import build
 from tests.report import models
 
 FAST = mp.SearchConfig(effort="fast")
@@ -132,6 +133,15 @@ def test_the_frontier(frontier, document_of):
     assert [p["loss"] for p in points] == [plan.fidelity.loss for plan in frontier]
     assert [index for index, point in enumerate(points) if point["reported"]] == [1]
     assert document_of(frontier)["modes"]["planned"] == frontier[-1].resource_utilization.to_dict()
+
+
+@pytest.mark.parametrize("op", ["Identity", "Flatten", "Relu"])
+def test_a_model_with_next_to_nothing_in_it(op, tmp_path):
+    analysis = mp.analyze(
+        build(f"(float[1, 4] x) => (float[1, 4] y) {{ y = {op} (x) }}"), None, "gap9"
+    )
+    for suffix in ("html", "md", "csv"):
+        assert "gap9@1.0" in analysis.report(tmp_path / f"report.{suffix}").read_text()
 
 
 def test_uncosted_and_unsupported_ops_are_named(tmp_path):

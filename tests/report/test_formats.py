@@ -99,5 +99,6 @@ def test_every_target_in_one_table(run, folder):
             f"{entries['gap9']['weights_memory']:,}"
             in (folder / f"all/report.{suffix}").read_text()
         )
-    assert run("size", "net.onnx", "--target", "all", "--weights", "10").status == 1
+    huge = run("size", "net.onnx", "--target", "all", "--input-shape", "1,3,4096,4096")
+    assert huge.status == 1 and "no limit" in huge.out and "it fits 0 of" in huge.out
     assert run("size", "net.onnx", "--target", "all", "--rule", "typo weight_bits=8").status == 2
