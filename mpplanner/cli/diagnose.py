@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +17,7 @@ from mpplanner.files import check_writable, write_atomically
 from mpplanner.text import to_json
 
 if TYPE_CHECKING:
-    from mpplanner.diagnosis.result import Attempt, Diagnosis
+    from mpplanner.diagnosis.result import Attempt, Diagnosis, Location
 
 
 @grouped
@@ -56,13 +57,7 @@ def diagnose(
 def _print(result: Diagnosis) -> None:
     rows = ([each.step, each.status, _gap(each), _remark(each)] for each in result.attempts)
     print_table(["Step", "Result", "Difference", "Where, or why skipped"], rows, text_columns=4)
-    for each in result.attempts:
-        if each.status in ("failed", "differs"):
-            say(f"\n{each.step}: {each.message or 'The outputs are not those of the model.'}")
-            if each.location is not None:
-                say(f"  At {each.location}: {each.location.code}")
-            if each.advice is not None:
-                say(f"  What to do: {each.advice}")
+    _print_findings(result.attempts)
     if result.parts:
         say(f"\nThe largest submodules that pass {result.parts[0].step}:")
         parts = (
@@ -79,7 +74,25 @@ def _print(result: Diagnosis) -> None:
     say()
     for note in result.notes:
         say(f"Note: {note}")
-    say(f"Verdict: {result.model} {'can' if result.plannable else 'cannot'} be planned as it is.")
+    verdict = "can be planned as it is" if result.plannable else "cannot be planned as it is"
+    if result.plannable and ("onnx", "failed") in ((x.step, x.status) for x in result.attempts):
+        verdict += ", but does not export to ONNX"
+    say(f"Verdict: {result.model} {verdict}.")
+
+
+def _print_findings(attempts: Iterable[Attempt]) -> None:
+    """Steps that went wrong in one way are told together."""
+    steps: dict[tuple[str, Location | None, str | None], list[str]] = {}
+    for each in attempts:
+        if each.status in ("failed", "differs"):
+            message = each.message or "The outputs are not those of the model."
+            steps.setdefault((message, each.location, each.advice), []).append(each.step)
+    for (message, location, advice), names in steps.items():
+        say(f"\n{', '.join(names)}: {message}")
+        if location is not None and str(location) not in message:
+            say(f"  At {location}: {location.code}")
+        if advice is not None:
+            say(f"  What to do: {advice}")
 
 
 def _gap(attempt: Attempt) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
@@ -68,7 +68,7 @@ def profile(
         check_writable(path.parent)
     needs_weights = profile_options.plan is not None
     prepared, data = inputs.prepare(model_options, data_options, needs_weights)
-    settings = vars(profile_options) | {"batch_sizes": sizes}
+    settings: dict[str, Any] = vars(profile_options) | {"batch_sizes": sizes}
     with contextlib.redirect_stdout(sys.stderr):  # whatever the model prints
         result = api.profile(prepared, data, batch_size=model_options.batch_size, **settings)
     written = [result.save_target(path) for path in targets]
@@ -116,7 +116,7 @@ def _print_layers(result: Profile) -> None:
     whole = {t.variant: t for t in result.timings if t.layer_sum is not None}
     if not whole:
         return
-    say(f"\nLayers at batch {size}, median ms. '-' is merged into a neighbour.")
+    say(f"\nLayers at batch {size}, in ms. '-' is merged into a neighbour.")
     variants = [
         name.replace("onnxruntime/", "ORT ").replace("pytorch/", "torch ") for name in whole
     ]

@@ -15,7 +15,7 @@ from mpplanner.errors import ArgumentError, MPPlannerError, TargetError, first_l
 from mpplanner.readers.pytorch.capture import quietly
 from mpplanner.runnable.comparing import Difference
 
-_TOLERANCE = 1e-3  # relative; well above what reordered float32 sums give
+TOLERANCE = 1e-3  # relative; well above what reordered float32 sums give
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 # By a sign in the error. The first match wins.
@@ -68,7 +68,12 @@ def silence() -> Iterator[None]:
         yield
 
 
-def attempt(step: str, action: Callable[[], Difference | None], advice: str | None) -> Attempt:
+def attempt(
+    step: str,
+    action: Callable[[], Difference | None],
+    advice: str | None,
+    tolerance: float = TOLERANCE,
+) -> Attempt:
     """`advice` serves for an error that shows no known sign. Our own errors carry theirs."""
     try:
         found = action()
@@ -83,7 +88,7 @@ def attempt(step: str, action: Callable[[], Difference | None], advice: str | No
         return failure(step, error, advice)
     if found is None:
         return Attempt(step, "ok")
-    if found.relative <= _TOLERANCE:
+    if found.relative <= tolerance:
         return Attempt(step, "ok", found.absolute, found.relative)
     return Attempt(step, "differs", found.absolute, found.relative, advice=_DIFFERS)
 

@@ -9,19 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 
 from mpplanner.data.binding import is_array, to_numpy
 from mpplanner.diagnosis import resizing
-from mpplanner.diagnosis.attempts import Finding
+from mpplanner.diagnosis.attempts import TOLERANCE, Finding
 from mpplanner.diagnosis.resizing import Free, Tensors
 from mpplanner.errors import DataError
 from mpplanner.readers.onnx import inputs, loading
+from mpplanner.readers.onnx.editing import all_values
 from mpplanner.readers.pytorch.example import Axes, made_up
 from mpplanner.readers.source import Request
 from mpplanner.runnable.comparing import Difference, difference
+
+_HALF_TOLERANCE = 2e-2  # we compute a float16 model in float32
 
 
 class Session:
@@ -47,6 +51,7 @@ class OnnxSubject:
     model: Path | onnx.ModelProto
     inputs: Tensors  # one sample, in the order of the model's inputs
     axes: Axes
+    tolerance: float
 
     @classmethod
     def of(cls, model: Path | onnx.ModelProto, request: Request) -> OnnxSubject:
@@ -59,7 +64,9 @@ class OnnxSubject:
             given = batch.arguments.get(name) if batch and not request.input_shapes else None
             tensor = _first(name, given, each) if is_array(given) else made_up(each.shape, dtype)
             tensors[name] = tensor.to(dtype)
-        return cls(model, tensors, {name: each.axis for name, each in resolved.items()})
+        is_half = any(value.dtype is ir.DataType.FLOAT16 for value in all_values(graph))
+        axes = {name: each.axis for name, each in resolved.items()}
+        return cls(model, tensors, axes, _HALF_TOLERANCE if is_half else TOLERANCE)
 
     @cached_property
     def session(self) -> Session:

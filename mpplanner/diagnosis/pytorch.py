@@ -21,6 +21,7 @@ from mpplanner.diagnosis.resizing import Free, Tensors
 from mpplanner.diagnosis.result import Location
 from mpplanner.readers.pytorch.copying import private_copy
 from mpplanner.readers.pytorch.example import Arguments, Axes, arrays, call_form, map_arrays
+from mpplanner.readers.pytorch.exported import recorded_arguments
 from mpplanner.runnable.comparing import Difference, difference
 
 _ALREADY = "The model is an exported program already."
@@ -108,13 +109,13 @@ class Subject:
     def decomposed(self) -> Difference:
         return self.compare_program(self.program.run_decompositions())
 
-    def dynamic_batch(self) -> Difference:
+    def dynamic_batch(self) -> Difference | None:
         """PyTorch fixes a size of one, so the example holds two samples."""
         free = resizing.batch_axes(self.axes)
         example, other = (resizing.with_samples(self.inputs, free, count) for count in (2, 3))
         return self._dynamic(free, example, other, "take the batch size from the input's shape.")
 
-    def dynamic_size(self) -> Difference:
+    def dynamic_size(self) -> Difference | None:
         free = resizing.picture_axes(self.inputs)
         other = resizing.with_larger_pictures(self.inputs, free)
         remedy = "pool adaptively, and take sizes from the input's shape."
@@ -130,17 +131,19 @@ class Subject:
         session = Session(written.model_proto.SerializeToString())
         return self.compare(lambda inputs: session.run(list(inputs.values())))
 
-    def _dynamic(self, free: Free, example: Tensors, other: Tensors, remedy: str) -> Difference:
+    def _dynamic(
+        self, free: Free, example: Tensors, other: Tensors, remedy: str
+    ) -> Difference | None:
         _ = self.program
         if isinstance(self.model, ExportedProgram):
-            remedy = "export the module again with dynamic_shapes."
+            _check_declared(self.model, free)
         try:
             expected = self.call(self.fresh(), other)
         except Exception as error:
             message = f"The model itself fails on {resizing.shapes(other, free)}: {summary(error)}"
             raise Finding(message, _FIXED + remedy, locating.locate(error)) from error
         if isinstance(self.model, ExportedProgram):
-            return difference(expected, expected)
+            return None
         positional, named = self.call_form(example)
         tensors = arrays({**dict(zip(self.arguments, positional, strict=False)), **named})
         dynamic = ShapesCollection()
@@ -162,6 +165,16 @@ def _module_of(program: ExportedProgram) -> nn.Module:
     return copy.deepcopy(program.module()).to("cpu", torch.float32)
 
 
+def _check_declared(program: ExportedProgram, free: Free) -> None:
+    traced = arrays(recorded_arguments(program))
+    for name, axes in free.items():
+        for axis in (axis for axis in axes if isinstance(traced[name].shape[axis], int)):
+            raise Finding(
+                f"The program fixes axis {axis} of {name!r} at {traced[name].shape[axis]}.",
+                _FIXED + "export the module again with dynamic_shapes.",
+            )
+
+
 def _where_fixed(program: ExportedProgram) -> Location | None:
     """The line that turned a free size into a number, or else the first that put a limit on one."""
     traced = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
@@ -181,8 +194,14 @@ def _where_fixed(program: ExportedProgram) -> Location | None:
 def _add_source_line(error: Exception, program: ExportedProgram) -> None:
     """The ONNX exporter names the operator that it lacks, but not the line that called it."""
     text = " ".join(str(cause) for cause in locating.causes(error))
-    named = set(re.findall(r"torch\.ops\.(\w+\.\w+)", text))
-    for node in program.graph.nodes:
-        if ".".join(str(node.target).split(".")[:2]) in named:
-            error.args = (f"{error}\n{node.meta.get('stack_trace') or ''}",)
-            return
+    named = re.findall(r"(?:op='|target=torch\.ops\.)\w+\.(\w+)", text)
+    called = {
+        node: node.target.overloadpacket.__name__
+        for node in program.graph.nodes
+        if hasattr(node.target, "overloadpacket")
+    }
+    same = (node for node, name in called.items() if name in named)
+    # It may be named as it is after decomposition: `zeta` for `special_zeta`.
+    alike = (node for node, name in called.items() if name.rpartition("_")[2] in named)
+    if (culprit := next(same, None) or next(alike, None)) is not None:
+        error.args = (f"{error}\n{culprit.meta.get('stack_trace') or ''}",)

@@ -46,13 +46,19 @@ _REWRITE = "Rewrite that step so that torch.export can trace it."
 _OPTIONAL = "Planning does not need this. "
 
 # Each step, and the advice for an error that shows no known sign.
-_PYTORCH_STEPS: dict[str, tuple[Callable[[Subject], Difference], str]] = {
+_PYTORCH_STEPS: dict[str, tuple[Callable[[Subject], Difference | None], str]] = {
     "non-strict": (Subject.non_strict, _REWRITE),
     "strict": (Subject.strict, _OPTIONAL + "Export with strict=False."),
     "decomposed": (Subject.decomposed, _OPTIONAL + "Replace that operation for ExecuTorch."),
     "dynamic batch": (Subject.dynamic_batch, _OPTIONAL + "Export at a fixed batch size."),
     "dynamic size": (Subject.dynamic_size, _OPTIONAL + "Export at a fixed picture size."),
     "onnx": (Subject.onnx, "Replace that operation with one that ONNX Runtime has."),
+}
+_ONNX_DIFFERS = {
+    "dynamic batch": "The file mixes the samples of a batch, or draws random numbers. Run it on "
+    "one sample at a time.",
+    PREPARE: "Unless the model draws random numbers, mpplanner computes one of its operators "
+    "wrongly. Report this as a bug.",
 }
 _STEPS_AFTER_RUN = (*_PYTORCH_STEPS, PREPARE)
 _STEPS_AFTER_READ = ("check", "run", "dynamic batch", "dynamic size", PREPARE)
@@ -103,7 +109,7 @@ def _of_pytorch(
     attempts = [first, *(_pytorch_step(step, subject) for step in _PYTORCH_STEPS)]
     attempts.append(attempt(PREPARE, lambda: _compare_graph(read(), subject.cases), _REWRITE))
     parts = _parts(subject, attempts) if isinstance(model, nn.Module) else ()
-    return Diagnosis(name, tuple(attempts), parts, notes)
+    return Diagnosis(name, tuple(attempts), parts, notes if attempts[-1].status == "ok" else ())
 
 
 def _subject(
@@ -194,8 +200,12 @@ def _of_onnx(
         Attempt("read", "ok"),
         valid,
         runs,
-        attempt("dynamic batch", lambda: after_run(subject.dynamic_batch), None),
+        attempt("dynamic batch", lambda: after_run(subject.dynamic_batch), None, subject.tolerance),
         attempt("dynamic size", lambda: after_run(subject.dynamic_size), None),
-        attempt(PREPARE, lambda: _compare_graph(read(), cases), None),
+        attempt(PREPARE, lambda: _compare_graph(read(), cases), None, subject.tolerance),
     )
-    return Diagnosis(name, attempts)
+    return Diagnosis(name, tuple(map(_with_onnx_advice, attempts)))
+
+
+def _with_onnx_advice(found: Attempt) -> Attempt:
+    return replace(found, advice=_ONNX_DIFFERS[found.step]) if found.status == "differs" else found

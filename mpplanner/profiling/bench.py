@@ -14,8 +14,8 @@ from mpplanner.profiling.clock import Runs, repeat
 from mpplanner.profiling.host import Host
 from mpplanner.profiling.inputs import Inputs
 from mpplanner.profiling.onnx_models import OnnxModels
+from mpplanner.profiling.onnx_runtime import SessionTimer
 from mpplanner.profiling.result import Gain, Missing, Timing
-from mpplanner.profiling.sessions import SessionTimer
 from mpplanner.profiling.settings import Settings
 from mpplanner.profiling.tagging import Tagged
 from mpplanner.quant.grid import Quantization

@@ -9,6 +9,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -40,7 +41,8 @@ class Host:
 
 
 def detect() -> Host:
-    facts = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of PyTorch lack it
+    # Older releases of PyTorch lack this function.
+    facts: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     listed = _cpu_info()
     flags = [name for name, value in facts.items() if value is True]
     flags = flags or (listed.get("flags") or listed.get("Features", "")).split()

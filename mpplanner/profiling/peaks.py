@@ -7,15 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 import yaml
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from mpplanner.errors import ArgumentError
 from mpplanner.profiling.clock import repeat
 from mpplanner.profiling.host import Host
-from mpplanner.profiling.sessions import open_session
+from mpplanner.profiling.sessions import runner, small_model
 
 _SIDES = (256, 768)  # of the square matrices
 _CACHED_ELEMENTS = 2**16  # per thread
@@ -59,17 +58,8 @@ def measure(host: Host, threads: int, seconds: float) -> Roofline:
 def _runtime_rate(op_type: str, dtype: type, side: int, threads: int, seconds: float) -> float:
     """Both operands of the integer product are unsigned, as in an exported 8-bit plan."""
     matrix: np.ndarray = np.ones((side, side), dtype)
-    element = helper.np_dtype_to_tensor_dtype(matrix.dtype)
-    graph = helper.make_graph(
-        [helper.make_node(op_type, ["x", "kernel"], ["y"])],
-        "product",
-        [helper.make_tensor_value_info("x", element, matrix.shape)],
-        [onnx.ValueInfoProto(name="y")],
-        [numpy_helper.from_array(matrix, "kernel")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    session = open_session(model.SerializeToString(), threads)
-    return side**3 / min(repeat(lambda: session.run(None, {"x": matrix}), seconds))
+    content = small_model([helper.make_node(op_type, ["x", "c"], ["y"])], matrix, matrix)
+    return side**3 / min(repeat(runner(content, {"x": matrix}, threads), seconds))
 
 
 def _torch_rate(side: int, seconds: float) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import statistics
 import time
 import weakref
 from collections import defaultdict
@@ -19,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from mpplanner.prepared import PreparedGraph
-from mpplanner.profiling.clock import Runs, repeat
+from mpplanner.profiling.clock import Runs, Task, in_turns, repeat, typical
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.readers.pytorch.copying import private_copy
@@ -29,6 +28,7 @@ from mpplanner.runnable.program import Observer, Program, Values
 
 UNQUANTIZED = Quantization({}, {}, {}, frozenset())
 Call = Callable[[], Any]
+Lap = list[tuple[str, float]]  # each tensor of one run, with the time at which it was ready
 
 
 @contextmanager
@@ -108,7 +108,7 @@ def _storages(nested: Any) -> dict[int, torch.UntypedStorage]:
 class _Clocked(Program):
     """A program that notes when each tensor is ready, rounding included."""
 
-    laps: list[list[tuple[str, float]]] = field(default_factory=list)
+    laps: list[Lap] = field(default_factory=list)
 
     def run(
         self,
@@ -140,24 +140,25 @@ class GraphTimer:
     def measure(self, stacks: Values, by_layer: bool) -> Runs:
         program = self.prepared.source.program().to("cpu")
         call = self._call(program, stacks)
-        durations, peak = repeat(call, self.seconds), peak_memory(call)
-        return Runs(durations, peak, self._by_layer(program, stacks) if by_layer else {})
+        if not by_layer:
+            return Runs(repeat(call, self.seconds), peak_memory(call))
+        clocked = _Clocked(program.graph, program.steps, program.constants)
+        tasks = [Task(call), Task(self._call(clocked, stacks))]
+        whole, noted = in_turns(tasks, self.seconds)
+        return Runs(whole, peak_memory(call), self._by_layer(clocked.laps[-len(noted) :]))
 
     def _call(self, program: Program, stacks: Values) -> Call:
         model = QuantizedModel(program, self.prepared.source.signature, self.quantization)
         return lambda: model.run(stacks, program.graph.outputs)
 
-    def _by_layer(self, program: Program, stacks: Values) -> dict[str, float]:
-        clocked = _Clocked(program.graph, program.steps, program.constants)
-        count = len(repeat(self._call(clocked, stacks), self.seconds))
-        owners = self._owners()
-        totals = []
-        for lap in clocked.laps[-count:]:
+    def _by_layer(self, laps: Sequence[Lap]) -> dict[str, float]:
+        owners, totals = self._owners(), []
+        for lap in laps:
             total: dict[str, float] = defaultdict(float)
             for (_, start), (name, end) in itertools.pairwise(lap):
                 total[owners.get(name, "")] += end - start
             totals.append(total)
-        return {name: statistics.median(total[name] for total in totals) for name in totals[0]}
+        return {name: typical([total[name] for total in totals]) for name in totals[0]}
 
     def _owners(self) -> Mapping[str, str]:
         """The layer that makes each tensor. Rounding an input counts in the first that reads it."""

@@ -59,7 +59,7 @@ class LayerTiming:
     """One fused op at the smallest batch size, and its place on the float32 roofline.
 
     traffic: the bytes of its inputs, constants and outputs in float32. `intensity` is MACs to each.
-    seconds: its median time in each variant. None: the runtime merged it into a neighbour.
+    seconds: its typical time in each variant. None: the runtime merged it into a neighbour.
     roof: the time that the roofline allows it, which is an estimate.
     share_of_roof: `roof` over its time in the faster float variant.
     """

@@ -1,28 +1,31 @@
-"""Timing an ONNX model in ONNX Runtime, whole and by layer."""
+"""Sessions of ONNX Runtime, and the traces that its profiler writes."""
 
 from __future__ import annotations
 
+import functools
 import json
-import statistics
 import tempfile
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnx import helper, numpy_helper
 
-from mpplanner.profiling.clock import Runs, repeat
-from mpplanner.profiling.tagging import Tagged
+Feeds = Mapping[str, np.ndarray]
 
-_MOST_EVENTS = 20_000  # each takes a kilobyte of the runtime's trace
-_PEAK = "mem_in_use_peak"
 
-Event = Mapping[str, Any]
+@dataclass(frozen=True)
+class Kernel:
+    """One run of one node. `seconds` includes the time that the profiler takes to describe it."""
+
+    node: str
+    seconds: float
+    operands: int
+    peak_memory: int | None  # of the runtime's arena so far; older releases do not say
 
 
 def open_session(content: bytes, threads: int, trace: Path | None = None) -> Any:
@@ -30,6 +33,8 @@ def open_session(content: bytes, threads: int, trace: Path | None = None) -> Any
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
+    # An idle session's threads would otherwise spin, and slow whatever is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     if trace is not None:
         options.enable_profiling = True
         options.profile_file_prefix = str(trace / "trace")
@@ -37,79 +42,60 @@ def open_session(content: bytes, threads: int, trace: Path | None = None) -> Any
     return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
-@dataclass(frozen=True, eq=False)
-class SessionTimer:
-    """Only one session is open at a time: an idle one's threads spin, and would slow the other."""
-
-    model: Tagged
-    threads: int
-    seconds: float
-
-    def measure(self, inputs: list[np.ndarray], by_layer: bool) -> Runs:
-        """`inputs` are batches, in the order of the model's inputs."""
-        feeds = {
-            each.name: array.astype(_dtype(each), order="C")
-            for each, array in zip(self.model.proto.graph.input, inputs, strict=True)
-        }
-        session = open_session(self._content, self.threads)
-        durations = repeat(lambda: session.run(None, feeds), self.seconds)
-        session = None
-        runs, optimized = self._trace(feeds, by_layer)
-        peaks = [int(event["args"][_PEAK]) for event in runs[-1] if _PEAK in event["args"]]
-        layers = _by_layer(runs, self.model.owners(optimized)) if by_layer else {}
-        return Runs(durations, max(peaks, default=None), layers)
-
-    @cached_property
-    def _content(self) -> bytes:
-        return self.model.proto.SerializeToString()
-
-    def _trace(
-        self, feeds: Mapping[str, np.ndarray], repeated: bool
-    ) -> tuple[list[list[Event]], onnx.GraphProto]:
-        """The kernels of each run after the warm-up, and the graph that they belong to."""
-        with tempfile.TemporaryDirectory() as folder:
-            session = open_session(self._content, self.threads, Path(folder))
-            most = _MOST_EVENTS // max(1, len(self.model.proto.graph.node))
-            try:
-                count = 1
-                if repeated:
-                    count = len(repeat(lambda: session.run(None, feeds), self.seconds, most))
-                else:  # the second run is the first to follow the runtime's memory plan
-                    session.run(None, feeds)
-                    session.run(None, feeds)
-            finally:
-                trace = Path(session.end_profiling())
-            events = json.loads(trace.read_text("utf-8", "replace"), strict=False)
-            return _runs(events)[-count:], onnx.load(Path(folder) / "optimized.onnx").graph
+def runner(content: bytes, feeds: Feeds, threads: int) -> Callable[[], object]:
+    return functools.partial(open_session(content, threads).run, None, feeds)
 
 
-def _dtype(value: onnx.ValueInfoProto) -> np.dtype:
-    return onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+class Tracer:
+    """A session with the profiler on. It keeps its files in a new folder inside `parent`."""
+
+    def __init__(self, content: bytes, feeds: Feeds, threads: int, parent: str) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=parent))
+        self._session = open_session(content, threads, self._folder)
+        self.run = functools.partial(self._session.run, None, feeds)
+
+    def finish(self, count: int) -> list[list[Kernel]]:
+        """The kernels of the last `count` runs."""
+        text = Path(self._session.end_profiling()).read_text("utf-8", "replace")
+        return _runs(json.loads(text, strict=False))[-count:]
+
+    def optimized_graph(self) -> onnx.GraphProto:
+        return onnx.load(self._folder / "optimized.onnx").graph
 
 
-def _runs(events: list[Event]) -> list[list[Event]]:
+def small_model(nodes: Sequence[onnx.NodeProto], data: np.ndarray, constant: np.ndarray) -> bytes:
+    """A model of these nodes, which read an input "x" like `data` and a constant "c"."""
+    element = helper.np_dtype_to_tensor_dtype(data.dtype)
+    graph = helper.make_graph(
+        nodes,
+        "probe",
+        [helper.make_tensor_value_info("x", element, data.shape)],
+        [onnx.ValueInfoProto(name=nodes[-1].output[0])],
+        [numpy_helper.from_array(constant, "c")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+    return model.SerializeToString()
+
+
+def _runs(events: list[dict[str, Any]]) -> list[list[Kernel]]:
     """Events are listed as they end, so a run's own event follows those of its kernels."""
-    runs: list[list[Event]] = [[]]
+    runs: list[list[dict[str, Any]]] = [[]]
     for event in events:
         if event["name"] == "model_run":
             runs.append([])
         elif event["name"].endswith("_kernel_time"):
+            while runs[-1] and runs[-1][-1]["ts"] > event["ts"]:
+                runs[-1].pop()  # it ran inside this loop or branch, whose time includes it
             runs[-1].append(event)
-    return runs[:-1]
+    return [list(map(_kernel, run)) for run in runs[:-1]]
 
 
-def _by_layer(runs: list[list[Event]], owners: Mapping[str, str]) -> dict[str, float]:
-    """Kernels inside a loop or a branch have no owner: their time is in that of its node."""
-    totals: list[Counter[str]] = [Counter() for _ in runs]
-    for total, kernels in zip(totals, runs, strict=True):
-        for event in _outermost(kernels):
-            total[owners.get(event["name"].removesuffix("_kernel_time"), "")] += event["dur"]
-    return {name: statistics.median(total[name] for total in totals) / 1e6 for name in totals[0]}
-
-
-def _outermost(kernels: list[Event]) -> list[Event]:
-    outer: list[Event] = []
-    for event in reversed(kernels):
-        if not outer or event["ts"] < outer[-1]["ts"]:
-            outer.append(event)
-    return outer
+def _kernel(event: dict[str, Any]) -> Kernel:
+    facts = event["args"]
+    peak = facts.get("mem_in_use_peak")
+    return Kernel(
+        node=event["name"].removesuffix("_kernel_time"),
+        seconds=event["dur"] / 1e6,
+        operands=len(facts.get("input_type_shape", ())) + len(facts.get("output_type_shape", ())),
+        peak_memory=None if peak is None else int(peak),
+    )

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
+# Runtimes approximate sigmoid and tanh, so outputs near zero differ by their own size.
+_LEAST_SIZE = 1e-3
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -35,7 +38,7 @@ def difference(expected: Any, found: Any) -> Difference:
             gaps = torch.where(same, 0, one - other).abs()
             gap = float(gaps.nan_to_num(math.inf, math.inf).max())
             size = float(one.nan_to_num(0, 0, 0).abs().max())
-            absolute, relative = max(absolute, gap), max(relative, gap / (size or 1))
+            absolute, relative = max(absolute, gap), max(relative, gap / max(size, _LEAST_SIZE))
     return Difference(absolute, relative)
 
 
