@@ -55,7 +55,7 @@ ops:
       (1800 if in_channels < 32 else 0) + (0 if out_channels >= 32 else
       32 * (16 if depthwise else round_up(depth, 32) * window / stride) - weights / stride)
     scratch: >-
-      0 if in_channels >= 32 else input_bytes / 4 if in_channels < 8 else
+      0 if in_channels >= 32 or window == 1 else input_bytes / 4 if in_channels < 8 else
       1.6 * input_bytes / in_channels * 32
   conv_transpose: *conv
   linear:
