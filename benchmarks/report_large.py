@@ -1,9 +1,12 @@
-"""Size, time and responsiveness of the HTML report of a 2,000-layer plan.
+"""Size, time and responsiveness of the HTML report of a 2,000-layer model.
 
-Usage, from the repository's root: python -m benchmarks.report_large
+Usage, from the repository's root: python -m benchmarks.report_large [--plan]
+
+--plan reports on a plan, which adds the sensitivities; its search is the slow part.
 """
 
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -42,15 +45,20 @@ def browse(path):
             page.evaluate(CLICK, "#more")
 
 
-def main():
-    graph = mp.prepare(models.chain(LAYERS), None, "gap9")
-    analysis = timed("analyze", lambda: mp.analyze(graph))
-    timed("The terminal's document", lambda: build_document(analysis._subject, with_advice=False))
+def searched(graph):
     data = np.random.default_rng(0).normal(size=(16, 8)).astype("float32")
     budget = mp.ResourceUtilization(weights_memory="80%", activation_memory="100%")
-    plan = mp.search(graph, data, None, budget, config=mp.SearchConfig(effort="fast", time_limit=5))
+    return mp.search(graph, data, None, budget, config=mp.SearchConfig(effort="fast", time_limit=5))
+
+
+def main():
+    graph = mp.prepare(models.chain(LAYERS), None, "gap9")
+    result = (
+        searched(graph) if "--plan" in sys.argv else timed("analyze", lambda: mp.analyze(graph))
+    )
+    timed("The terminal's document", lambda: build_document(result._subject, with_advice=False))
     with tempfile.TemporaryDirectory() as folder:
-        path = timed("Writing the plan's report", lambda: plan.report(Path(folder, "report.html")))
+        path = timed("Writing the report", lambda: result.report(Path(folder, "report.html")))
         print(f"Its size: {path.stat().st_size:,} B")
         browse(path)
 
