@@ -7,6 +7,8 @@ Weights and data are random: neither changes the time. Exits with 1 if any sum i
 
 import argparse
 import sys
+import tempfile
+from pathlib import Path
 
 import torch
 
@@ -36,8 +38,10 @@ def main():
     worst = 0.0
     print(f"{'Model':28} {'Variant':22} {'Whole ms':>9} {'Layers ms':>9} {'Gap':>6}")
     for name in options.models:
+        prepared, data = prepared_with_data(name)
         result = mp.profile(
-            *prepared_with_data(name),
+            prepared,
+            data,
             batch_sizes=[1],
             threads=options.threads,
             seconds=options.seconds,
@@ -47,7 +51,11 @@ def main():
                 gap = timing.layer_sum / timing.median - 1
                 worst = max(worst, abs(gap))
                 times = f"{timing.median * 1e3:9.3f} {timing.layer_sum * 1e3:9.3f}"
-                print(f"{name.split('/')[-1]:28} {timing.variant:22} {times} {gap:+6.0%}")
+                print(f"{Path(name).name:28} {timing.variant:22} {times} {gap:+6.0%}")
+        with tempfile.TemporaryDirectory() as folder:
+            host = mp.load_tpc(result.save_target(Path(folder) / "host.yaml"))
+        estimate = mp.analyze(prepared, tpc=host).resource_utilization.latency
+        print(f"{Path(name).name:28} {'(roofline at 8 bits)':22} {estimate * 1e3:9.3f}")
         for missing in result.missing:
             if missing.variant not in ("pytorch/compiled", "pytorch/bfloat16"):
                 print(f"{name}: {missing.variant} was not measured. {missing.reason}")
