@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 _FEWEST_WARM_UPS = 2
 _WARM_UP_SHARE = 0.25
-_FEWEST_ROUNDS, _ROUNDS = 5, 10
+_FEWEST_ROUNDS, _ROUNDS = 3, 10
 
 
 @dataclass(frozen=True)

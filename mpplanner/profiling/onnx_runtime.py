@@ -27,16 +27,16 @@ _FEW_INPUTS, _MANY_INPUTS = 2, 8
 class _Chain:
     """Trivial kernels of so many inputs each, to be run with the profiler off and on."""
 
-    def __init__(self, inputs: int, folder: str) -> None:
+    def __init__(self, inputs: int, threads: int, folder: str) -> None:
         nodes = [
             helper.make_node("Max", [f"y{i - 1}" if i else "x", *["c"] * (inputs - 1)], [f"y{i}"])
             for i in range(_CHAIN_LENGTH)
         ]
         data = np.ones((1, 1, 1, 1), np.float32)
         content, feeds = small_model(nodes, data, data.reshape(())), {"x": data}
-        self._tracer = Tracer(content, feeds, 1, folder)
+        self._tracer = Tracer(content, feeds, threads, folder)
         self.tasks = [
-            Task(run, _CHAIN_RUNS) for run in (runner(content, feeds, 1), self._tracer.run)
+            Task(run, _CHAIN_RUNS) for run in (runner(content, feeds, threads), self._tracer.run)
         ]
 
     def excess(self, plain: list[float], traced: list[float]) -> float:
@@ -83,7 +83,7 @@ class SessionTimer:
 
     def _with_layers(self, plain: Callable[[], object], tracer: Tracer, folder: str) -> Runs:
         graph = tracer.optimized_graph()
-        few, many = _Chain(_FEW_INPUTS, folder), _Chain(_MANY_INPUTS, folder)
+        few, many = (_Chain(n, self.threads, folder) for n in (_FEW_INPUTS, _MANY_INPUTS))
         tasks = [Task(plain), Task(tracer.run, _MOST_EVENTS // (1 + len(graph.node)))]
         whole, traced, *chains = in_turns([*tasks, *few.tasks, *many.tasks], self.seconds)
         overhead = _overhead(few.excess(*chains[:2]), many.excess(*chains[2:]))

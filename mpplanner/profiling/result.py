@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from mpplanner.profiling.peaks import Roofline, target_file
 from mpplanner.text import finite
 
 JSON_VERSION = 1
+_MOST_GAP, _MOST_SPREAD = 0.2, 2.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class Timing:
             peak_memory=runs.peak_memory,
             layer_sum=sum(runs.layers.values()) if runs.layers else None,
         )
+
+
+def doubts(timings: Iterable[Timing]) -> tuple[str, ...]:
+    """A note, if the layers do not add up to the whole or most runs are far from the fastest."""
+    unsteady = dict.fromkeys(
+        each.variant
+        for each in timings
+        if each.median > _MOST_SPREAD * each.minimum
+        or (each.layer_sum is not None and abs(each.layer_sum / each.median - 1) > _MOST_GAP)
+    )
+    note = (
+        f"The timings of {', '.join(unsteady)} are unsteady. Other programs may be using the "
+        "cores: close them, or try --threads 1 or a longer --seconds."
+    )
+    return (note,) if unsteady else ()
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from mpplanner.profiling.bench import BFLOAT16, COMPILED, FAKE_QUANT, ONNX_QUANT
 from mpplanner.profiling.inputs import inputs_for
 from mpplanner.profiling.placing import place_layers
 from mpplanner.profiling.pytorch import running_on
-from mpplanner.profiling.result import Profile
+from mpplanner.profiling.result import Profile, doubts
 from mpplanner.profiling.settings import Settings
 from mpplanner.readers.onnx.reader import OnnxSource
 from mpplanner.readers.pytorch.capture import quietly
@@ -82,7 +82,7 @@ def run(
         roofline=roofline,
         process_peak_memory=host.process_peak_memory(),
         missing=tuple(bench.missing),
-        notes=(*_notes(plan, has_data), *prepared.graph.notes),
+        notes=(*_notes(plan, has_data), *doubts(bench.timings.values()), *prepared.graph.notes),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from mpplanner.errors import ArgumentError
 
-DEFAULT_BATCH_SIZES = (1, 8)
+DEFAULT_BATCH_SIZES = (1, 4)
 DEFAULT_SECONDS = 0.3
 
 

@@ -15,7 +15,7 @@ from mpplanner.cli.main import main
 from mpplanner.profiling import pytorch, sessions
 from mpplanner.profiling.clock import Runs, repeat, typical
 from mpplanner.profiling.onnx_models import OnnxModels
-from mpplanner.profiling.result import Timing
+from mpplanner.profiling.result import Timing, doubts
 
 PICTURES = torch.randn(12, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 ROWS = np.random.default_rng(0).normal(size=(12, 16)).astype(np.float32)
@@ -152,8 +152,8 @@ def test_what_cannot_be_measured_is_said_and_not_invented(monkeypatch):
 
 def test_an_onnx_model_with_a_fixed_batch(capfd):
     result = mp.profile(dense_onnx(batch=1), ROWS, seconds=0)
-    assert measured(result) == {(v, 1) for v in GRAPHS} | {(v, 8) for v in GRAPHS[:2]}
-    assert "fixed shape" in reasons(result)["onnxruntime/float", 8]
+    assert measured(result) == {(v, 1) for v in GRAPHS} | {(v, 4) for v in GRAPHS[:2]}
+    assert "fixed shape" in reasons(result)["onnxruntime/float", 4]
     assert [layer.macs for layer in result.layers] == [16 * 32, 32 * 4]
     assert capfd.readouterr() == ("", "")
 
@@ -216,10 +216,18 @@ def test_statistics_by_hand():
     assert typical([100, 1, 2, 3, 4, 5, 6, 0]) == 3.5
 
 
+def test_unsteady_timings_are_flagged():
+    steady = Timing.of("steady", 1, Runs([1.0, 1.1, 1.2], layers={"a": 1.0}))
+    erratic = Timing.of("erratic", 1, Runs([1.0, 3.0, 3.0]))
+    short = Timing.of("short", 1, Runs([1.0, 1.1, 1.2], layers={"a": 0.8}))
+    assert doubts([steady]) == ()
+    assert "of erratic, short are" in doubts([steady, erratic, short])[0]
+
+
 def test_the_warm_up_is_not_counted():
     calls = []
-    assert len(repeat(lambda: calls.append(None), seconds=0)) == 5
-    assert len(calls) == 7
+    assert len(repeat(lambda: calls.append(None), seconds=0)) == 3
+    assert len(calls) == 5
 
 
 def test_peak_memory_counts_tensors_alive_at_once_and_no_views():
