@@ -25,6 +25,11 @@ operator_sets:
     ops: [linear, matmul]
     weights: {bits: *coded, base: 8, narrow_range: true, granularity: tensor}
     forbidden: *one_width
+  # Written as MEAN, which has a scale of its own. On its input's, an average keeps few steps.
+  - name: global average
+    ops: [avg_pool]
+    global_pool: true
+    forbidden: *one_width
   - name: movement
     ops: [reshape, transpose, slice, split, concat, pad, resize, max_pool, avg_pool, maximum, minimum]
     output: preserve
@@ -60,6 +65,7 @@ storage:
   container_bytes_per_op: 160
 constants:
   setup_cycles: 600  # to fill and drain the pipeline
+  any_resize: 0
 runtime:
   export: tflite
   order: depth_first
@@ -73,8 +79,19 @@ speed:
   flash_bandwidth: 0.5 GB
 ops:
   conv: &conv
-    requires: input_bits <= 16 and rank <= 4 and kernel_height * dilation <= 64 and window <= 4096
-    restriction: integers, at most two spatial axes, and a kernel up to 64 high
+    requires: >-
+      input_bits <= 16 and rank <= 4 and kernel_height * dilation <= 64 and window <= 4096
+      and (stride <= 3 or not (depthwise or padding))
+    restriction: >-
+      integers, at most two spatial axes, a kernel up to 64 high, and a stride up to 3 if it is
+      depthwise or padded
+    # What the NPU lacks is done in pieces: a stride over 3 and several kernels for each depthwise
+    # channel by the position, and groups one by one.
+    container: >-
+      (22 * positions + 64 if stride > 3 else 0)
+      + (56 * positions + 192 * in_channels if depthwise and 1 < in_channels and in_channels < out_channels else
+      224 * groups if groups > 1 and not depthwise else 0)
+    scratch: output_bytes if depthwise and 1 < in_channels and in_channels < out_channels else 0
     # Blocks of 8 outputs, by either 8 inputs x 4 taps or 32 inputs x 1 tap.
     stored_weights: >-
       round_up(out_channels, 8) * (round_up(window, 4) if depthwise else
@@ -102,17 +119,26 @@ ops:
       + max(16, positions) * round_up(out_channels, 8) * round_up(depth, 32) / macs_per_cycle
   matmul: *linear
   max_pool: &pool
-    requires: &integer input_bits <= 16
+    requires: input_bits <= 16 and (stride <= 3 or padding == 0 or padded_bytes > 0)
+    restriction: integers, and with SAME padding a stride up to 3
+    container: 22 * positions + 64 if stride > 3 and positions > 1 else 0
     cycles: setup_cycles + input_elements // in_channels * round_up(in_channels, 8) * 64 / macs_per_cycle
-  avg_pool: *pool
+  avg_pool:
+    <<: *pool
+    requires: >-
+      input_bits <= 16 and kernel_width <= 4096
+      and (padding == 0 or padded_bytes > 0 or max(kernel_width, kernel_height) <= 8 and stride <= 3)
+    restriction: integers, and a window up to 4,096 wide; with SAME padding, up to 8 x 8 with a stride up to 3
   # A depthwise convolution into 32 bits, then a multiplication.
   mean:
     <<: *pool
+    requires: input_bits <= 16 and in_width <= 4096
+    restriction: integers, and a width up to 4,096
     parameters: round_up(10 * out_channels, 16) + round_up(input_elements / 4, 16) + 64
     container: 256
     scratch: 8 * round_up(output_elements, 16)
     prefetch: round_up(10 * out_channels, 16) + round_up(input_elements / 4, 16) + 64
-  add: &add {requires: *integer, cycles: output_elements * 192 / macs_per_cycle}
+  add: &add {requires: &integer input_bits <= 16, cycles: output_elements * 192 / macs_per_cycle}
   sub: *add
   mul: &pointwise {requires: *integer, cycles: output_elements * 96 / macs_per_cycle}
   # Some thirty ops on 32-bit values, with tables.
@@ -131,7 +157,15 @@ ops:
   silu: *several
   hardsigmoid: *several
   batch_norm: *several
-  resize: {<<: *pointwise, container: 512, scratch: output_bytes / 4}
+  RESIZE_NEAREST_NEIGHBOR: &resize {<<: *pointwise, container: 512, scratch: output_bytes / 4}
+  RESIZE_BILINEAR: {<<: *resize, container: 1024 + 56 * out_channels}  # four depthwise convolutions
+  resize:
+    <<: *resize
+    requires: >-
+      input_bits <= 16 and (any_resize or positions == 1 or input_elements == in_channels
+      or magnification == 1 or magnification == 2
+      or (magnification == 4 or magnification == 8) and not interpolates_centres)
+    restriction: integers, and a factor of 2, 4 or 8; only 2 if it is bilinear without aligned corners
   relu: *pointwise
   relu6: *pointwise
   clip: *pointwise

@@ -12,6 +12,8 @@ storage:
   # Vela may choose a faster coding that compresses less, and commands are longer.
   compression_margin: 1.2
   container_bytes_per_op: 320
+constants:
+  any_resize: 1
 ops:
   softmax: {container: 5120 if input_bits == 8 else 10240}
 speed:

@@ -1,6 +1,6 @@
 schema_version: 1
 name: generic
-description: An ideal integer device with packed storage and no memory limit.
+description: An ideal integer device that holds packed tensors alone, with no memory limit.
 sources:
   all: A definition, not a device.
 activations: {bits: [16, 8, 4], base: 8, symmetric: false}

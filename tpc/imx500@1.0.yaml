@@ -42,26 +42,47 @@ runtime:
   order: listed
 ops:
   conv: &conv
+    requires: rank == 4
+    restriction: two spatial axes
     # A strided convolution of few channels becomes one of stride 1 over the stacked phases.
     stored_weights: >-
       weights if out_channels < 32 else round_up(out_channels, 32) * (
-      round_up(window, 16) if depthwise else
+      max(round_up(window, 16), (kernel_width + 1) * (kernel_height + 1)) if depthwise else
       round_up(depth, 32) * window if depth >= 32 else
       round_up(depth * stride * stride, 32)
       * round_up(kernel_width, stride) * round_up(kernel_height, stride) / stride / stride)
     parameters: 2 * out_channels
-    # Few channels in or out take changes of layout, and padding that no width shrinks.
+    # Few channels in or out take changes of layout, and padding that no width shrinks. Few in
+    # also pad the window to tiles of 3 x 3.
     container: >-
       (1800 if in_channels < 32 else 0) + (0 if out_channels >= 32 else
-      32 * (16 if depthwise else round_up(depth, 32) * window / stride) - weights / stride)
+      32 * max(16, (kernel_width + 1) * (kernel_height + 1)) - weights / stride if depthwise else
+      max(32 * round_up(depth, 32) * window / stride - weights / stride,
+      32 * round_up(depth * stride * stride, 32) * round_up(kernel_width, stride)
+      * round_up(kernel_height, stride) / stride / stride - weights))
+      + (0 if in_channels >= 32 or depthwise or window == 1 or stride > 1 else
+      round_up(out_channels, 32) * 32 * (round_up(kernel_width, 3) * round_up(kernel_height, 3) - window))
     scratch: >-
       0 if in_channels >= 32 or window == 1 else input_bytes / 4 if in_channels < 8 else
       1.6 * input_bytes / in_channels * 32
-  conv_transpose: *conv
+  conv_transpose:
+    <<: *conv
+    requires: rank == 4 and padding == 0
+    restriction: two spatial axes and no padding
+    container: 2048 if in_channels < 32 or out_channels < 32 else 256
+    stored_weights: round_up(out_channels, 32) * round_up(in_channels, 32) * window
+  max_pool: &pool
+    requires: rank == 4
+    restriction: two spatial axes
+    scratch: input_bytes / in_channels * 32 if in_channels < 8 else 0
+  avg_pool: {<<: *pool, container: 1024 if positions > 1 else 0}
   linear:
     stored_weights: round_up(out_channels, 32) * round_up(depth, 32)
     parameters: 2 * out_channels
   transpose:
     scratch: input_bytes / in_channels * 32 if in_channels < 8 else input_bytes
+  log_softmax: &absent {requires: 0}
+  prelu: *absent
+  elu: *absent
 memory:
   shared: 8388480

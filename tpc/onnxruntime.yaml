@@ -18,12 +18,16 @@ fusing:
 float_fallback: true
 storage:
   container_bytes: 1 KiB
-  container_bytes_per_op: 2 KiB
+  container_bytes_per_op: 384
 runtime:
   order: listed
   allocator: largest_first
 ops:
   # Zero points of the kernel, and the bias's scales and zero points.
-  conv: &weighted {parameters: 9 * scales}
+  conv: &weighted {parameters: 9 * scales, container: 384}
   conv_transpose: *weighted
   linear: *weighted
+  # An exporter surrounds these with slices, reshapes and a first state.
+  lstm: &recurrent {container: 1024 + 4 * state_elements}
+  gru: *recurrent
+  rnn: *recurrent

@@ -42,6 +42,11 @@ operator_sets:
     when: {mode: linear}
     input_bits: [8]
     output: preserve
+  # Written as MEAN, which has a scale of its own. On its input's, an average keeps few steps.
+  - name: global average
+    ops: [avg_pool]
+    global_pool: true
+    forbidden: *one_width
   - name: movement
     ops: [reshape, transpose, slice, split, concat, pad, expand, gather, rearrange, resize, max_pool,
           avg_pool, maximum, minimum, reduce_max, reduce_min]

@@ -31,13 +31,31 @@ _DOMAIN = "mct_quantizers"
 _QUANTIZERS_VERSION = "1.6.0"
 _WEIGHTS, _ACTIVATION = "WeightsSymmetricQuantizer", "ActivationPOTQuantizer"
 _PLAN_NAME = "plan_name"  # an attribute that is taken out again
+_REFUSED = {
+    ("MaxPool", "ceil_mode", 1): "a pool with ceil_mode; pad its input instead",
+    ("Pad", "mode", b"reflect"): "reflecting padding; pad with a constant",
+    ("Pad", "mode", b"edge"): "replicating padding; pad with a constant",
+    ("Pad", "mode", b"wrap"): "circular padding; pad with a constant",
+    ("DepthToSpace", "mode", b"CRD"): "a pixel shuffle; use a transposed convolution",
+}
 
 
 def write(job: Job, path: Path) -> Written:
     _check_grids(job)
     model, placed = _exported(job)
     comparison = check.run_and_compare(_in_standard_ops(model), job, placed, free_batch=False)
-    return Written({path: model.SerializeToString()}, comparison)
+    return Written({path: model.SerializeToString()}, comparison, _refusals(model))
+
+
+def _refusals(model: onnx.ModelProto) -> tuple[str, ...]:
+    """Variants of ops that the target has, and that the converter is known to refuse."""
+    return tuple(
+        f"Sony's converter does not take {_REFUSED[key]} ({node.name})."
+        for node in model.graph.node
+        for each in node.attribute
+        if each.type in (each.INT, each.STRING)
+        and (key := (node.op_type, each.name, each.s or each.i)) in _REFUSED
+    )
 
 
 def _check_grids(job: Job) -> None:
@@ -179,7 +197,13 @@ def _exported(job: Job) -> tuple[onnx.ModelProto, dict[str, str]]:
         elif node.op_type == "Reshape":  # no shape holds a zero, and the converter refuses this
             node.attributes.pop("allowzero", None)
     model.ir_version = _IR_VERSION
-    return ir.serde.serialize_model(model), placed
+    written = ir.serde.serialize_model(model)
+    # The converter transposes a kernel under its old name, and then trips over the stated shape.
+    stored = set(model.graph.initializers)
+    shapes = [value for value in written.graph.value_info if value.name not in stored]
+    del written.graph.value_info[:]
+    written.graph.value_info.extend(shapes)
+    return written, placed
 
 
 def _in_standard_ops(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -208,6 +208,14 @@ def is_depthwise(graph: Graph, node: Node) -> bool:
     )
 
 
+def is_global_pool(graph: Graph, node: Node) -> bool:
+    """True for a pool whose one window is its whole channels-first input."""
+    if node.op not in ("avg_pool", "max_pool") or node.attrs.get("channels_last"):
+        return False
+    whole = graph.tensors[node.inputs[0]].shape[2:]
+    return tuple(node.attrs.get("kernel", ())) == whole and not any(node.attrs.get("pads", ()))
+
+
 def uncosted(graph: Graph) -> tuple[Node, ...]:
     """Nodes whose arithmetic is not known. Their tensors still count in memory."""
     return tuple(node for node in graph.nodes if node.op == UNKNOWN)

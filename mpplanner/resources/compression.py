@@ -14,18 +14,24 @@ MOST_SAMPLED = 1 << 20
 PALETTE = 32  # so few distinct values are coded by their rank
 LONGEST_RUN_STEP = 3  # one bit stands for at most 2 ** 3 zeros
 ZERO_RUN_RATIO = 4  # runs are coded when zero is this much commoner than any other value
+NEGLIGIBLE_STEP = 5e-31  # below the finest scale that a plan gives a channel
 
 
-def coded_bits(codes: np.ndarray, elements: int, stored: int) -> float:
-    """Bits for `elements` values distributed like `codes`, padded with zeros up to `stored`."""
+def coded_bits(codes: np.ndarray, elements: int, stored: int, doubt: float = 1) -> float:
+    """Bits for `elements` values distributed like `codes`, padded with zeros up to `stored`.
+
+    Within a factor `doubt` of where runs begin to be coded, the dearer coding counts.
+    """
     codes = codes.astype(np.int64).ravel()
     counts = np.bincount(2 * np.abs(codes) - (codes < 0), minlength=2) * (elements / codes.size)
     counts[0] += stored - elements
     zeros, others = counts[0], counts[1:]
-    if zeros <= ZERO_RUN_RATIO * others.max():
-        return _value_bits(counts)
+    threshold = ZERO_RUN_RATIO * others.max()
     runs = min(zeros / 2**k + others.sum() * (k + 1) for k in range(LONGEST_RUN_STEP + 1))
-    return float(_value_bits(others) + runs)
+    return max(
+        _value_bits(counts) if zeros <= threshold * doubt else 0,
+        float(_value_bits(others) + runs) if zeros > threshold / doubt else 0,
+    )
 
 
 def _value_bits(counts: np.ndarray) -> float:
@@ -37,17 +43,28 @@ def _value_bits(counts: np.ndarray) -> float:
     return min(rice, float(counts.sum()) * math.ceil(math.log2(max(2, symbols))))
 
 
-def likely_codes(values: np.ndarray, out_axis: int | None, bits: int) -> np.ndarray:
-    """Codes at least as spread out as those that a plan gives a float kernel.
+def likely_bits(values: np.ndarray, out_axis: int | None, bits: int, stored: int) -> float:
+    """At least as many bits as the codes that a plan gives a float kernel are likely to take.
 
-    A plan clips each channel's range, and its error compensation moves values by about a step,
-    exact zeros among them.
+    A plan may keep a channel's whole range or clip it, and its error compensation moves values by
+    about a step, exact zeros among them. A channel of next to nothing becomes zeros.
     """
     rows = values.reshape(1, -1) if out_axis is None else np.moveaxis(values, out_axis, 0)
     rows = rows[:: -(-values.size // MOST_SAMPLED)]
     rows = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float32))
-    top = 2 ** (bits - 1) - 1
-    clipped = np.abs(rows).max(axis=1, keepdims=True) * (0.8 if bits >= 8 else 0.5)
-    steps = rows / np.maximum(clipped, np.finfo(np.float32).tiny) * top
-    steps += np.random.default_rng(0).uniform(-1, 1, rows.shape)
-    return np.clip(np.round(steps), -top, top)
+    top, largest = 2 ** (bits - 1) - 1, np.abs(rows).max(axis=1, keepdims=True)
+    is_live = largest > top * NEGLIGIBLE_STEP
+    steps = rows * is_live * (top / np.where(is_live, largest, 1))
+    is_compensated = bits < 8 or out_axis is None
+    moves = np.random.default_rng(0).uniform(-1, 1, rows.shape) * (is_live & is_compensated)
+    spreads = (steps / share + moves for share in (1, 0.8 * _best_share(steps, top)))
+    codes = (np.round(spread).clip(-top, top) for spread in spreads)
+    return max(coded_bits(each, values.size, stored, doubt=2) for each in codes)
+
+
+def _best_share(steps: np.ndarray, top: int) -> float:
+    """The share of the range whose grid has the least squared error."""
+    sample = steps.ravel()[:: 1 + 2 * (steps.size // 2**14)]
+    shares = np.geomspace(1, 0.05, 16, dtype=np.float32)[:, None]
+    errors = np.square(np.round(sample / shares).clip(-top, top) * shares - sample).sum(axis=1)
+    return float(shares[errors.argmin(), 0])

@@ -23,7 +23,7 @@ class Gap:
 
 
 def find_gaps(candidates: Candidates) -> tuple[Gap, ...]:
-    """The ops that the target cannot run at their base widths, in the model's order."""
+    """The ops that the target cannot run at their base widths."""
     storage, runtime = Deployed(candidates), candidates.tpc.runtime
     graph = candidates.graph
     firsts = [fusion.nodes[0] for fusion in candidates.fusions]
@@ -31,6 +31,9 @@ def find_gaps(candidates: Candidates) -> tuple[Gap, ...]:
     sites = [storage.site(node) for node in firsts]
     sites += [storage.site(node, body) for body in inner for node in body.nodes]
     gaps = [_gap(site.node, reason) for site in sites if (reason := next(_reasons(site), ""))]
+    fused = (node for fusion in candidates.fusions for node in fusion.nodes[1:])
+    absent = {op for op, costs in candidates.tpc.ops.items() if costs.requires == "0"}
+    gaps += [_gap(node, "the target has no such op") for node in fused if node.op in absent]
     layers = [node for node in firsts if ops.macs(graph, node)]
     if runtime.most_layers and len(layers) > runtime.most_layers:
         reason = f"the target runs {runtime.most_layers} layers, and the model has {len(layers)}"

@@ -155,6 +155,9 @@ class Site:
             "dilation": max(node.attrs.get("dilations", ()), default=1),
             "padding": max(pads[: len(pads) // 2], default=0),
             "padded_elements": data.samples * in_channels * padded,
+            "magnification": _magnification(node, wide, narrow),
+            "interpolates_centres": node.attrs.get("mode") == "linear"
+            and node.attrs.get("coordinates") == "half_pixel",
             "groups": node.attrs.get("groups", 1),
             "depthwise": node.attrs.get("depthwise") or ops.is_depthwise(graph, node),
             "has_bias": bool(biases),
@@ -169,6 +172,11 @@ class Site:
             "converted": not as_packaged(self.candidates.tpc, self.candidates.graph),
             "exported": isinstance(graph, ConvertedGraph),
         }
+
+
+def _magnification(node: Node, wide: tuple[int, ...], narrow: tuple[int, ...]) -> float:
+    corner = node.attrs.get("coordinates") == "align_corners"
+    return (narrow[-1] - corner) / max(1, wide[-1] - corner) if wide and narrow else 1
 
 
 def _padded_positions(

@@ -111,8 +111,9 @@ class Deployed:
         coded: float = stored * bits
         if values is not None and values.shape == tensor.shape:
             if values.dtype.kind not in "iu" or values.dtype.itemsize > 2:
-                values = compression.likely_codes(values, choice.out_axis, bits)
-            coded = compression.coded_bits(values, tensor.elements, stored)
+                coded = compression.likely_bits(values, choice.out_axis, bits, stored)
+            else:
+                coded = compression.coded_bits(values, tensor.elements, stored)
         return math.ceil(coded * storage.compression_margin / 8)
 
     def _stored_weights(self, tensor: Tensor, choice: WeightChoice, bits: int) -> int:

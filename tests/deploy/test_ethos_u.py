@@ -7,8 +7,11 @@ import sys
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import mpplanner as mp
+from mpplanner.resources import compression
 from tests.deploy import networks
 from tests.deploy.running import FAST, schema, unpacked
 
@@ -44,3 +47,42 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
     assert not written.metadata
     with pytest.raises(mp.ExportError, match="vendor's compiler"):
         plan.export(tmp_path / "model.c")
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: [nn.Conv1d(1, 32, 80, 4)], (1, 4000)),
+        (lambda: [nn.Conv1d(8, 16, 3), nn.MaxPool1d(4)], (8, 402)),
+        (lambda: [nn.Conv2d(8, 16, 5, groups=8)], (8, 40, 40)),
+        (lambda: [nn.Conv2d(64, 64, 3, padding=1, groups=16)], (64, 16, 16)),
+        (lambda: [nn.Conv2d(8, 64, 1), nn.Upsample(scale_factor=2, mode="bilinear")], (8, 20, 20)),
+        (lambda: [nn.Linear(400, 120)], (400,)),  # its padding makes Vela code runs of zeros
+    ],
+)
+def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
+    torch.manual_seed(0)
+    plan = mp.search(nn.Sequential(*make()), torch.randn(8, *shape), "ethos-u55", config=FAST)
+    assert 1 <= plan.resource_utilization.weights_memory / compiled_bytes(plan, tmp_path) < 1.5
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.Conv2d(4, 4, 7, 4, 3),
+        nn.Conv2d(4, 4, 5, 4, groups=4),
+        nn.AvgPool2d(9, 1, 4, count_include_pad=False),
+        nn.Upsample(scale_factor=3),
+        nn.Upsample(scale_factor=4, mode="bilinear"),
+    ],
+)
+def test_what_the_npu_lacks_is_named_before_the_search(layer):
+    with pytest.raises(mp.TargetError, match="the target requires"):
+        mp.search(nn.Sequential(layer), torch.randn(8, 4, 16, 16), "ethos-u55", config=FAST)
+
+
+def test_weights_that_compress_less_than_foreseen_give_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(compression, "likely_bits", lambda *arguments: 8)
+    plan = mp.search(nn.Linear(64, 64), torch.randn(8, 64), "ethos-u55", config=FAST)
+    with pytest.warns(UserWarning, match="compress less than was foreseen"):
+        plan.export(tmp_path / "model.tflite")

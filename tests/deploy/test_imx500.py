@@ -3,7 +3,9 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import helper, numpy_helper
+from torch import nn
 
 import mpplanner as mp
 from tests.deploy import networks
@@ -61,3 +63,36 @@ def test_figures_cover_the_converters_reports(shared_data, name, bits, weights, 
     usage = mp.analyze(model, tpc="imx500", rules=rules).resource_utilization
     assert weights <= usage.weights_memory <= 1.15 * weights
     assert activations <= usage.activation_memory <= 1.15 * activations
+
+
+def test_a_few_channels_under_a_wide_window_are_padded():
+    """LeNet-5, for which the converter reports 143,392 B of model memory."""
+    network = nn.Sequential(
+        *(nn.Conv2d(1, 6, 5, padding=2), nn.Tanh(), nn.AvgPool2d(2)),
+        *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+        *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+    )
+    usage = mp.analyze(network, torch.zeros(1, 1, 28, 28), "imx500").resource_utilization
+    assert 143_392 <= usage.weights_memory <= 1.15 * 143_392
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape", "reason"),
+    [
+        ([nn.Conv1d(2, 2, 3)], (2, 8), "two spatial axes"),
+        ([nn.ConvTranspose2d(2, 2, 4, 2, 1)], (2, 8, 8), "no padding"),
+        ([nn.Conv2d(2, 2, 3), nn.PReLU()], (2, 8, 8), "1:prelu"),
+    ],
+)
+def test_what_the_converter_refuses_is_named_before_the_search(layers, shape, reason):
+    with pytest.raises(mp.TargetError, match=reason):
+        mp.search(nn.Sequential(*layers), torch.randn(8, *shape), "imx500", config=FAST)
+
+
+def test_kernels_have_no_stated_shape_and_a_refused_variant_is_named(tmp_path):
+    network = nn.Sequential(nn.Conv2d(2, 2, 1), nn.MaxPool2d(3, 2, ceil_mode=True), nn.Linear(4, 3))
+    plan = mp.search(network, torch.randn(8, 2, 8, 8), "imx500", config=FAST)
+    with pytest.warns(UserWarning, match="ceil_mode"):
+        plan.export(tmp_path / "m.imx500.onnx")
+    graph = onnx.load(tmp_path / "m.imx500.onnx").graph
+    assert not {x.name for x in graph.initializer} & {x.name for x in graph.value_info}

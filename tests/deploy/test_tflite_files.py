@@ -52,6 +52,17 @@ def test_keyword_spotter_keeps_its_accuracy(shared_data, tmp_path):
     assert "TRANSPOSE" not in operators(path)
 
 
+def test_resnet8_in_64_kib(shared_data, tmp_path):
+    """Its global average has a scale of its own, which halves the rounding error."""
+    x, y = labelled(shared_data, "cifar10_test_1000")
+    model, path = shared_data / "onnx/mlperf_resnet8.onnx", tmp_path / "m.tflite"
+    plan = mp.search(model, x[:256], "tflm-host", mp.ResourceUtilization("64 KiB"))
+    ((scores, _),) = run(path, exported(plan, path), x[256:])
+    assert path.stat().st_size <= 65_536 and "MEAN" in operators(path)
+    assert np.mean(scores.argmax(1) == classes(plan.apply(), x[256:])) >= 0.98
+    assert np.mean(scores.argmax(1) == y[256:]) >= 0.85
+
+
 def test_vww_from_onnx_has_no_transposes_and_its_largest_cut(shared_data, tmp_path):
     """Some of its channels are so nearly dead that their biases would overflow."""
     x = np.random.default_rng(0).random((8, 96, 96, 3), np.float32)

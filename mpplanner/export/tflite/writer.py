@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,8 +27,9 @@ def write(job: Job, path: Path) -> Written:
     is_loaded = tpc.runtime.format == FORMAT  # a compiler makes its own arrangements
     layout = _layout(conversion, job.usage) if is_loaded else (conversion.operators, None)
     data = serialize(conversion, filler.payloads, *layout)
-    _check_sizes(data, job)
-    return Written({path: data}, *micro.compare(data, conversion, filler.payloads, job))
+    excesses = tuple(_check_sizes(data, job))
+    comparison, warnings = micro.compare(data, conversion, filler.payloads, job)
+    return Written({path: data}, comparison, (*excesses, *warnings))
 
 
 def write_as_c(job: Job, path: Path) -> Written:
@@ -49,12 +50,21 @@ def _layout(conversion: Conversion, usage: Usage) -> tuple[list[Operator], Mappi
     return order, sizing.offsets(usage)
 
 
-def _check_sizes(data: bytes, job: Job) -> None:
-    """The finished bytes are sized afresh, as any user's file is."""
+def _check_sizes(data: bytes, job: Job) -> Iterator[str]:
+    """The finished bytes are sized afresh, as any user's file is.
+
+    A plan can only foresee how its values compress, so there an excess is a warning.
+    """
     found = sizing.measure(data, job.candidates.tpc)
     for metric, memory in ((RUTarget.WEIGHTS, "flash"), (RUTarget.ACTIVATION, "RAM")):
         needed, stated = int(found.amount(metric)), int(job.usage.amount(metric))
-        if needed > stated:
+        if needed > stated and job.candidates.tpc.storage.compression != "none":
+            yield (
+                f"The weights compress less than was foreseen: expect up to {needed:,} B of "
+                f"{memory}, where the plan states {stated:,} B. If the vendor's compiler confirms "
+                "that and it is too much, lower the budget by the difference."
+            )
+        elif needed > stated:
             raise ExportError(
                 f"The file needs {needed:,} B of {memory}, and the plan states {stated:,} B. "
                 "Nothing was written. Report this as a bug."

@@ -214,6 +214,10 @@ def pool(draft: Draft) -> None:
     if max(window.dilations) > 1 or any(draft.graph.consumers[name] for name in node.outputs[1:]):
         raise UnsupportedError("the file's pools have no dilation and give no indices")
     data, shape = _ends(draft)
+    if node.op == "avg_pool" and ops.is_global_pool(draft.graph, node):
+        inputs = [data, draft.setting((1, 2))]
+        _finish(draft, draft.emit("MEAN", "mean", inputs, draft.result(shape), keep_dims=True))
+        return
     wide = draft.operands[data].shape
     padding, is_max = window.padding(wide, shape), node.op == "max_pool"
     if not is_max and node.attrs.get("counts_pads") and any((*window.before, *window.after)):
