@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mpplanner import bounds
 from mpplanner.data.feed import Feed
-from mpplanner.errors import ArgumentError
+from mpplanner.errors import ArgumentError, TargetError
 from mpplanner.hardware.loading import TargetLike, load_tpc
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
@@ -36,6 +38,10 @@ class Setup:
     def given(self) -> dict[str, Any]:
         """The checked values of the settings that were not left out."""
         given: dict[str, Any] = {}
+        if isinstance(self.tpc, ResourceUtilization):
+            raise TargetError(
+                "A ResourceUtilization stands where the target (tpc) goes. Pass it as target_ru=."
+            )
         if self.tpc is not None:
             given["tpc"] = load_tpc(self.tpc)
         if self.rules is not None:
@@ -90,7 +96,7 @@ def as_budget(target_ru: object) -> ResourceUtilization:
     if target_ru is not None and not isinstance(target_ru, ResourceUtilization):
         raise ArgumentError(
             f"target_ru must be a ResourceUtilization, not a {type(target_ru).__name__}: "
-            "write ResourceUtilization(weights_memory='50%')."
+            "write ResourceUtilization(weights_memory='50%'). A target goes in tpc=."
         )
     return target_ru or ResourceUtilization()
 
@@ -144,4 +150,7 @@ def _shapes(given: Any) -> dict[str | int, tuple[int, ...]]:
             "input_shapes is one shape of positive integers, such as (1, 3, 224, 224), a list of "
             "shapes, or a mapping from input names to shapes."
         )
+    for shape in given.values():
+        bounds.AXES.check(len(shape), "An input shape", ArgumentError)
+        bounds.ELEMENTS.check(math.prod(map(int, shape)), "An input shape", ArgumentError)
     return {key: tuple(map(int, shape)) for key, shape in given.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from pathlib import Path
+from typing import BinaryIO
 
 from mpplanner.errors import ExportError
 
@@ -13,15 +14,17 @@ StrPath = str | os.PathLike[str]
 
 def write_atomically(path: StrPath, content: bytes | str) -> Path:
     """Write `content` beside `path` and move it into place. Missing folders are created."""
-    target = Path(path)
+    target = Path(os.path.expanduser(path))
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
+        if target.exists() and not target.is_file():
+            raise ExportError(f"Cannot write {target}: it is a folder or a device. Name a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as stream:
-                stream.write(content.encode() if isinstance(content, str) else content)
-                stream.flush()
-                os.fsync(stream.fileno())
+            if not _write_unnamed(partial, data):
+                with partial.open("wb") as stream:
+                    _write(stream, data)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
@@ -30,6 +33,28 @@ def write_atomically(path: StrPath, content: bytes | str) -> Path:
             f"Cannot write {target}: {error.strerror}. Choose a writable path with free space."
         ) from error
     return target
+
+
+def _write_unnamed(path: Path, data: bytes) -> bool:
+    """Name the file only once it is whole, so that even a kill leaves nothing. Linux can."""
+    try:
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except (AttributeError, OSError):
+        return False
+    with open(descriptor, "wb") as stream:
+        _write(stream, data)
+        try:
+            # Only with a src_dir_fd does Python follow the link. An absolute path ignores it.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+        except OSError:
+            return False
+    return True
+
+
+def _write(stream: BinaryIO, data: bytes) -> None:
+    stream.write(data)
+    stream.flush()
+    os.fsync(stream.fileno())
 
 
 def check_writable(folder: Path) -> None:

@@ -1,9 +1,10 @@
-"""Plan files: safetensors, with one JSON document in the header. docs/formats.md describes them."""
+"""Plan files: safetensors, with one JSON document in the header. See docs/plan-files.md."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +14,8 @@ import safetensors
 import safetensors.torch
 import torch
 
-from mpplanner.errors import DataError, ModelError, MPPlannerError, first_line
+from mpplanner import bounds
+from mpplanner.errors import ArgumentError, DataError, ModelError, MPPlannerError, first_line
 from mpplanner.files import StrPath, write_atomically
 from mpplanner.hardware.loading import validate
 from mpplanner.hardware.rules import Rule
@@ -26,6 +28,8 @@ from mpplanner.search.pipeline import Outcome
 
 FORMAT_VERSION = 1
 _GRID_FIELDS = ("bits", "lowest", "highest", "group_size", "group_axis", "half_up")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".pt2")
+_ORDER = "The call is load_plan(path, model)."
 Tensors = dict[str, torch.Tensor]
 
 
@@ -70,12 +74,14 @@ def load(
     path: StrPath, read_model: Callable[[Any], Source]
 ) -> tuple[PreparedGraph, Outcome, ResourceUtilization]:
     """`read_model` reads the user's model, given the saved description of its inputs."""
-    saved, tensors = _read(Path(path))
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"The plan's path is a {type(path).__name__}. {_ORDER}")
+    saved, tensors = _read(Path(os.path.expanduser(path)))
     mismatch = f"{path} was made for another model ({saved['model']}):"
     advice = "Pass the model and checkpoint that it was searched with, or search again."
     try:
         source = read_model(saved["example"])
-    except (MPPlannerError, KeyError, TypeError) as error:
+    except MPPlannerError as error:
         raise ModelError(f"{mismatch} this one cannot be read that way. {error}") from error
     source.program()
     if source.fingerprint() != saved["fingerprint"]:
@@ -100,13 +106,14 @@ def _digest(document: str, tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256(document.encode())
     for key in sorted(tensors):
         digest.update(f"{key} {list(tensors[key].shape)} {tensors[key].dtype}".encode())
-        digest.update(tensors[key].numpy().tobytes())
+        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise DataError(f"The plan file {path} does not exist. Check the path.")
+    bounds.FILE_BYTES.check(path.stat().st_size, path, DataError)
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = file.metadata() or {}
@@ -114,7 +121,8 @@ def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
             tensors = {key: file.get_tensor(key).clone() for key in file.keys() if is_plan}  # noqa: SIM118
     except (OSError, safetensors.SafetensorError) as error:
         raise DataError(
-            f"{path} is not a plan file, or is damaged ({first_line(error)}). Save the plan again."
+            f"{path} is not a plan file, or is damaged ({first_line(error)}). "
+            + (_ORDER if path.suffix.lower() in _MODEL_SUFFIXES else "Save the plan again.")
         ) from error
     if not is_plan:
         raise DataError(f"{path} is not a plan file. Pass what `Plan.save` wrote.")

@@ -64,10 +64,17 @@ class PreparedGraph:
 
     def check_ops(self, with_device: bool = True) -> None:
         """Name what would keep a plan off the device, before any time goes into a search."""
-        if with_device and (gaps := find_gaps(self.candidates)):
-            raise TargetError(
-                f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}. Replace "
-                "those ops, or plan regardless with device_limits=False (--no-device-limits)."
+        if gaps := find_gaps(self.candidates):
+            lack = f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}."
+            if with_device:
+                raise TargetError(
+                    f"{lack} Replace those ops, or plan regardless with device_limits=False "
+                    "(--no-device-limits)."
+                )
+            warnings.warn(
+                f"{lack} The device's limits are off, so the search goes on and can succeed, but "
+                "its verdict is 'unknown': the plan will not run there as it is.",
+                stacklevel=3,
             )
         if self.tpc.runtime.export == converted.FORMAT and (
             why := converted.obstacle(self.candidates)

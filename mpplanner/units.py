@@ -14,6 +14,8 @@ from mpplanner.errors import ArgumentError
 _DECIMAL = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _BINARY = {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _AMOUNT = re.compile(r"\+?((?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(\S*)", re.IGNORECASE)
+_BITS = re.compile(r"((?i:[kmgt]i?)?)(?:b|(?i:bits?))")
+_LONGEST = 64
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,13 @@ BYTES = Unit(_suffixes(_DECIMAL | _BINARY, "", "b", "byte", "bytes"), "524288, '
 BOPS = Unit(_suffixes(_DECIMAL, "", "bop", "bops"), "2e9, '2 GBOPS'")
 _DIGITS = {"": 0, "m": 3, "u": 6, "\N{MICRO SIGN}": 6, "\N{GREEK SMALL LETTER MU}": 6, "n": 9}
 SECONDS = Unit(
-    {"": 1, **{f"{prefix}s": Fraction(1, 10**digits) for prefix, digits in _DIGITS.items()}},
-    "0.005, '5 ms'",
+    {"": 1}
+    | {
+        prefix + word: Fraction(1, 10**digits)
+        for prefix, digits in _DIGITS.items()
+        for word in ("s", "sec")
+    },
+    "'5 ms', '0.2 s'",
     whole=False,
 )
 
@@ -63,9 +70,9 @@ def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
     if value == math.inf or (isinstance(value, str) and value.strip().lower() == "inf"):
         return None
     problem = f"{what} {value!r} is not understood."
-    if isinstance(value, str):
+    if isinstance(value, str) and len(value) <= _LONGEST:
         amount = _parse_text(value.strip(), unit, problem)
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0:
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value < 1e300:
         amount = Fraction(int(value) if isinstance(value, numbers.Integral) else float(value))
     else:
         raise ArgumentError(f"{problem} Give an amount of zero or more, such as {unit.examples}.")
@@ -83,13 +90,17 @@ def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:
             f"Write {text.replace(',', '.')!r} or {text.replace(',', '')!r}."
         )
     match = _AMOUNT.fullmatch(text)
+    if match and unit is BYTES and (bits := _BITS.fullmatch(match[2])):
+        raise ArgumentError(
+            f"{problem} Does {match[2]} mean bits or bytes? For bytes write "
+            f"{match[1]}{bits[1].capitalize()}B; for bits, divide by 8."
+        )
     if not match or (match[2] != "%" and match[2].lower() not in unit.suffixes):
         raise ArgumentError(f"{problem} Write it like {unit.examples} or '50%'.")
     number, suffix = Fraction(match[1].replace("_", "")), match[2]
-    if unit is BYTES and re.fullmatch("[KMGT]i?b", suffix):
+    if unit is SECONDS and number and not suffix:
         raise ArgumentError(
-            f"{problem} Does {suffix} mean bits or bytes? For bytes write {suffix[:-1]}B; "
-            "for bits, divide by 8."
+            f"{problem} Is it milliseconds or seconds? Write '{text}ms' or '{text}s'."
         )
     return Percentage(number) if suffix == "%" else number * unit.suffixes[suffix.lower()]
 

@@ -6,7 +6,6 @@ Paths in the file are relative to the file. Flags on the command line win.
 from __future__ import annotations
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +29,15 @@ def load(context: typer.Context, path: Path | None) -> Path | None:
     """Make the file's values the defaults of this run. Keys for other commands are passed over."""
     if path is None:
         return None
+    from mpplanner.documents import plain_key
+
     commands = getattr(context.find_root().command, "commands", {}).values()
     shared = [{p.name for p in command.params} for command in commands]
     known = set().union(*(names for names in shared if "config" in names)) - _COMMAND_LINE_ONLY
     own = {parameter.name: parameter for parameter in context.command.params}
     defaults: dict[str, Any] = {}
     for written, value in _read(path).items():
-        key = str(written).replace("-", "_")
+        key = plain_key(written)
         key = _SYNONYMS.get(key, key)
         if key not in known:
             hint = suggestion(key, [*known, *_SYNONYMS]) or " Keys are the flags' names."
@@ -76,20 +77,11 @@ def save(context: typer.Context, folder: Path) -> Path:
 
 
 def _read(path: Path) -> dict[Any, Any]:
-    import yaml
+    from mpplanner.documents import read_document
 
-    suffix = path.suffix.lower()
-    if suffix not in (".toml", ".yaml", ".yml"):
+    if path.suffix.lower() not in (".toml", ".yaml", ".yml"):
         raise ArgumentError(f"--config takes a .toml or .yaml file, not {path}.")
-    try:
-        text = path.read_text("utf-8-sig")
-        data = tomllib.loads(text) if suffix == ".toml" else yaml.safe_load(text)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        language = "TOML" if suffix == ".toml" else "YAML"
-        detail = " ".join(str(error).split())
-        raise ArgumentError(f"{path} is not valid {language}: {detail}") from None
+    data = read_document(path, ArgumentError)
     if not isinstance(data, dict):
         raise ArgumentError(f"{path} must be a mapping with keys such as 'model' and 'target'.")
     return data
@@ -115,7 +107,12 @@ def _text(value: Any, place: str) -> str:
     return ",".join(map(str, items))
 
 
-def _rule(fields: dict[Any, Any], place: str) -> str:
+def _rule(written: dict[Any, Any], place: str) -> str:
+    from mpplanner.documents import plain_key
+
+    fields = {plain_key(key): value for key, value in written.items()}
+    if len(fields) < len(written):
+        raise ArgumentError(f"A rule under {place} sets a key twice. Keep one.")
     for key in (key for key in fields if key not in _RULE_KEYS):
         hint = suggestion(str(key), _RULE_KEYS) or f" A rule has {', '.join(_RULE_KEYS)}."
         raise ArgumentError(f"{place} has an unknown key, {key!r}.{hint}")
@@ -129,7 +126,7 @@ def _relocated(key: str, text: str, origin: Path, destination: Path) -> str:
     """The value with any path in it, which starts from `origin`, starting from `destination`."""
 
     def moved(name: str) -> str:
-        path = Path(name).expanduser()
+        path = Path(os.path.expanduser(name))
         if path.is_absolute():
             return str(path)
         # Folders are resolved, since ".." may cross a link; a linked file keeps its own name.

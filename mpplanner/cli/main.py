@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -11,7 +12,7 @@ import typer
 import mpplanner
 from mpplanner.cli import diagnose, profile, search, size, sweep, targets
 from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, print_json, warn
-from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
+from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, first_line
 
 app = typer.Typer(
     help="Fit a trained neural network onto an edge chip.",
@@ -44,10 +45,19 @@ def _options(
     """Typer takes the options that precede a command from this signature."""
 
 
+def _show_warning(message: Warning | str, *origin: object, **named: object) -> None:
+    warn(f"Warning: {message}")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     try:
-        app(arguments, prog_name="mpplanner")
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="mpplanner")
+    except (OSError, MemoryError) as error:
+        warn(f"Error: {first_line(error)}. Check the paths, the free disk space and the memory.")
+        sys.exit(BAD_INPUT)
     except MPPlannerError as error:
         infeasible = isinstance(error, InfeasibleBudgetError)
         warn(f"{'Does not fit' if infeasible else 'Error'}: {error}")

@@ -34,12 +34,22 @@ def write_plan(plan: Plan, folder: Path) -> list[Path]:
     ]
 
 
+def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
+    if plan.flash is None or result.file_bytes <= plan.flash.total:
+        return ()
+    return (
+        f"The file is {result.file_bytes - plan.flash.total:,} B larger than the flash figure, which "
+        f"counts what {plan.target} holds, not this format's own graph and names. To budget for "
+        "an ONNX file itself, use --target onnxruntime.",
+    )
+
+
 def write_model(plan: Plan, folder: Path, format: str) -> ExportResult:
     with warnings.catch_warnings(action="ignore"):  # the result lists them
         result = plan.export(folder / f"model{format_named(format).suffixes[0]}", format)
     prepared, widths = plan._prepared, plan._outcome.widths
     if format != prepared.tpc.runtime.format:
-        return result
+        return replace(result, warnings=(*result.warnings, *_size_notes(plan, result)))
     arena = int(prepared.deployed.measure(widths).amount(RUTarget.ACTIVATION))
     sources = c_source.files(result.path.read_bytes(), arena, folder / "model.c")
     return replace(result, companions=tuple(starmap(write_atomically, sources.items())))

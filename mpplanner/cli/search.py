@@ -11,7 +11,7 @@ from typer import Context, Option
 
 from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import print_json, say, warn
+from mpplanner.cli.terminal import is_follower, print_json, say, warn
 from mpplanner.errors import DataError
 from mpplanner.files import check_writable
 from mpplanner.search.config import SearchConfig
@@ -36,6 +36,10 @@ class SearchOptions:
     loss: Annotated[
         Literal["auto", "kl", "mse"], Option(help="kl for class scores, mse for other outputs.")
     ] = "auto"
+    memory_limit: Annotated[
+        str, Option(metavar="SIZE", help="For statistics and gradients; beyond it, work in blocks.")
+    ] = str(SearchConfig.memory_limit)
+    cache: Annotated[bool, Option(help="Keep scores on disk, for later budgets.")] = True
 
 
 @grouped
@@ -69,6 +73,8 @@ def search(
     prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
     format = outputs.format_for(prepared, format) if out else ""
     plan = api.search(prepared, data, target_ru=budget, config=config)
+    if is_follower():
+        return
     written, exported = [], None
     if out is not None:
         written += [*outputs.write_plan(plan, out), *write_reports(plan._subject, out)]

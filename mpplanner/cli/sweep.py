@@ -11,7 +11,15 @@ from typer import Context, Exit, Option
 from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
 from mpplanner.cli.search import SearchOptions
-from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, print_table, say, to_json, warn
+from mpplanner.cli.terminal import (
+    is_follower,
+    DOES_NOT_FIT,
+    print_json,
+    print_table,
+    say,
+    to_json,
+    warn,
+)
 from mpplanner.errors import DataError
 from mpplanner.files import check_writable, write_atomically
 from mpplanner.search.config import SearchConfig
@@ -67,6 +75,8 @@ def sweep(
         max_drop=max_drop,
         config=config,
     )
+    if is_follower():
+        return
     written = []
     if out is not None:
         written.append(write_atomically(out / "frontier.json", to_json(frontier.to_dict())))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
+from mpplanner import units
 from mpplanner.cli.terminal import print_table, say
 from mpplanner.report import prose
 from mpplanner.report.document import build_document
 from mpplanner.report.page import Fact, make_page
 from mpplanner.report.subject import Record, Subject
 from mpplanner.report.tables import Table
+from mpplanner.resources.utilization import METRICS
 
 
 def print_brief(subject: Subject) -> None:
@@ -30,8 +32,21 @@ def print_document(document: Record, brief: bool = False) -> None:
     if page.tips is not None and not page.tips:
         say(f"\nAdvice: {prose.NO_ADVICE}")
     say()
-    _print_facts([*prose.summary(page), *page.cautions])
+    _print_facts([*_limits(document), *prose.summary(page), *page.cautions])
     say(f"Verdict: {page.verdict}. {page.reason}")
+
+
+def _limits(document: Record) -> Iterator[Fact]:
+    """Each limit to the byte, so that a misread unit shows."""
+    metrics = {metric.field: metric for metric in METRICS.values()}
+    stated = [
+        f"{metric.title} {units.show(limit['amount'], metric.unit)}, by the {limit['set_by']}"
+        for resource in document.get("resources", ())
+        for metric in [metrics[resource["metric"]]]
+        for limit in resource["limits"]
+    ]
+    if stated:
+        yield Fact("limits", "Limits", "; ".join(stated))
 
 
 def _print_table(table: Table, brief: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -19,6 +20,8 @@ class Feed:
     """Reads `data_gen` once. Looking at the first batch does not use it up."""
 
     def __init__(self, data_gen: Any, most_samples: int | None = None) -> None:
+        if data_gen is not None and not callable(data_gen):
+            _check_kind(data_gen)  # now, since a model that carries its shapes never reads it
         self._data_gen, self._most_samples = data_gen, most_samples
         self._rest: Iterator[tuple[str, Any]] | None = None
         self._first: list[tuple[str, Any]] = []
@@ -26,7 +29,7 @@ class Feed:
     def first_batch(self, signature: Signature) -> Batch | None:
         if self._data_gen is None:
             return None
-        self._start()
+        self._start(signature)
         where, batch = self._first[0]
         return bind(batch, signature, where.capitalize())
 
@@ -34,12 +37,12 @@ class Feed:
         """Each batch, after the words that name it in an error."""
         if self._data_gen is None:
             raise DataError("Calibration needs data. Pass some typical inputs as data_gen.")
-        for where, batch in itertools.chain(self._first, self._start()):
+        for where, batch in itertools.chain(self._first, self._start(signature)):
             yield where, bind(batch, signature, where.capitalize())
 
-    def _start(self) -> Iterator[tuple[str, Any]]:
+    def _start(self, signature: Signature) -> Iterator[tuple[str, Any]]:
         if self._rest is None:
-            self._rest = self._open()
+            self._rest = self._open(signature)
             self._first.extend(itertools.islice(self._rest, 1))
         if not self._first:
             raise DataError(
@@ -48,33 +51,60 @@ class Feed:
             )
         return self._rest
 
-    def _open(self) -> Iterator[tuple[str, Any]]:
+    def _open(self, signature: Signature) -> Iterator[tuple[str, Any]]:
         data = self._data_gen() if callable(self._data_gen) else self._data_gen
-        if is_array(data) or isinstance(data, Mapping):
+        _check_kind(data)
+        if is_array(data):
+            return ((w, piece[0]) for w, piece in _pieces({0: data}, self._most_samples))
+        if isinstance(data, Mapping):
             return _pieces(data, self._most_samples)
-        if isinstance(data, str | os.PathLike) or not isinstance(data, Iterable):
-            raise DataError(
-                f"data_gen gives a {type(data).__name__}. Pass an array or tensor of samples, an "
-                "iterable of batches, or a function that returns one."
-            )
+        if (columns := _columns(data, signature)) is not None:
+            pieces = _pieces(dict(enumerate(columns)), self._most_samples)
+            return ((where, tuple(piece.values())) for where, piece in pieces)
         return ((f"batch {index}", batch) for index, batch in enumerate(data))
 
 
-def _pieces(data: Any, most_samples: int | None) -> Iterator[tuple[str, Any]]:
-    """A large array in small batches, thinned evenly if it has more samples than are wanted."""
-    named = dict(data) if isinstance(data, Mapping) else {"": data}
+def _check_kind(data: Any) -> None:
+    is_listed = is_array(data) or isinstance(data, Iterable)
+    is_target = hasattr(data, "operator_sets")
+    if isinstance(data, str | bytes | os.PathLike) or is_target or not is_listed:
+        raise DataError(
+            f"data_gen gives a {type(data).__name__}. Pass an array or tensor of samples, an "
+            "iterable of batches, or a function that returns one. A target goes in tpc=, and a "
+            "budget in target_ru=."
+        )
+
+
+def _columns(data: Any, signature: Signature) -> list[Any] | None:
+    """The arrays of `(x, y)` and the like: a sequence whose items cannot each be a batch."""
+    if not isinstance(data, list | tuple) or len(data) < 2 or not is_array(data[0]):
+        return None
+    items = [np.array(item) if _is_numbers(item) else item for item in data]
+    if not all(map(is_array, items)) or len(items) > max(1, len(signature.required)) + 1:
+        return None
+    first, last = (tuple(item.shape) for item in (items[0], items[-1]))
+    # A list is more often one of batches, of which one has the wrong shape.
+    is_paired = isinstance(data, tuple) and first[:1] == last[:1] and first != last
+    return items if len(signature.required) > 1 or len(first) != len(last) or is_paired else None
+
+
+def _is_numbers(item: Any) -> bool:
+    return isinstance(item, list | tuple) and all(isinstance(x, numbers.Real) for x in item)
+
+
+def _pieces(named: Mapping[Any, Any], most_samples: int | None) -> Iterator[tuple[str, Any]]:
+    """Large arrays in small batches, thinned evenly if they have more samples than are wanted."""
     arrays = {key: value for key, value in named.items() if is_array(value) and value.ndim}
     lengths = {len(array) for array in arrays.values()}
     count = lengths.pop() if len(lengths) == 1 else 0
     elements = sum(int(np.prod(array.shape)) for array in arrays.values())
     wanted = min(count, most_samples or count)
     if wanted == count and (count <= 2 or elements <= _PIECE_ELEMENTS):
-        yield "batch 0", named if isinstance(data, Mapping) else data
+        yield "batch 0", dict(named)
         return
     chosen = np.linspace(0, count - 1, wanted).round().astype(int)
     step = max(2, _PIECE_ELEMENTS * count // max(1, elements))
     for index, start in enumerate(range(0, wanted, step)):
         rows = chosen[start : start + step].tolist()
-        piece = named | {key: array[rows] for key, array in arrays.items()}
-        where = f"batch {index} (rows {rows[0]} to {rows[-1]})"
-        yield where, piece if isinstance(data, Mapping) else piece[""]
+        piece = dict(named) | {key: array[rows] for key, array in arrays.items()}
+        yield f"batch {index} (rows {rows[0]} to {rows[-1]})", piece

@@ -18,7 +18,7 @@ class Normalization:
     std: tuple[float, ...] = (1.0,)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        if self == Normalization():
+        if self == Normalization() or batch.dtype.kind not in "biuf":  # the model refuses those
             return batch
         mean, std = (_per_channel(values, batch.shape) for values in (self.mean, self.std))
         return np.asarray((batch.astype(np.float32) * np.float32(self.scale) - mean) / std)
@@ -28,7 +28,7 @@ def _per_channel(values: tuple[float, ...], shape: tuple[int, ...]) -> np.ndarra
     array = np.array(values, dtype=np.float32)
     if len(values) == 1 or shape[1:2] == (len(values),):
         return array.reshape(-1, *[1] * (len(shape) - 2))
-    if shape[-1] == len(values):
+    if shape[-1:] == (len(values),):
         return array
     raise DataError(
         f"The mean or deviation has {len(values)} values, but data of shape {shape} does not have "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import random
 import tempfile
 import weakref
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpplanner.data.binding import Batch, is_array, leaves, to_numpy
+from mpplanner.data.labels import class_labels
 from mpplanner.data.stacking import stack_inputs
 from mpplanner.errors import DataError
 from mpplanner.graph.masks import find_masks
@@ -25,6 +27,7 @@ class SampleStore:
 
     def __init__(self) -> None:
         self.labels: list[int | None] = []
+        self.hash = hashlib.sha256()
         self._layout: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -35,7 +38,9 @@ class SampleStore:
     def append(self, sample: Mapping[str, np.ndarray], label: int | None) -> None:
         self._layout = {name: (array.shape, array.dtype) for name, array in sample.items()}
         for array in sample.values():
-            self._file.write(array.tobytes())
+            content = array.tobytes()
+            self._file.write(content)
+            self.hash.update(content)
         self.labels.append(label)
 
     def chunks(self, size: int) -> Iterator[Stacks]:
@@ -65,6 +70,11 @@ class Samples:
     held_out: SampleStore
 
     @property
+    def digest(self) -> str:
+        """Of the inputs that rounding and scores are taken from."""
+        return self.calibration.hash.hexdigest() + self.scoring.hash.hexdigest()
+
+    @property
     def is_held_out(self) -> bool:
         return self.held_out is not self.calibration
 
@@ -83,7 +93,7 @@ def collect(batches: Iterable[tuple[str, Batch]], graph: Graph, most: int, seed:
         length = len(next(iter(stacks.values())))
         if not length:
             raise DataError(f"{where.capitalize()} is empty. Give it at least one sample.")
-        labels = _class_labels(batch.labels, length)
+        labels = class_labels(batch.labels, length, graph, where)
         for row in range(min(length, most - count)):
             next(stores).append({name: stack[row] for name, stack in stacks.items()}, labels[row])
         count += length
@@ -116,12 +126,3 @@ def _checked(graph: Graph, name: str, stack: np.ndarray, where: str, is_mask: bo
             "Remove or repair that sample."
         )
     return cast
-
-
-def _class_labels(labels: object, count: int) -> list[int | None]:
-    """One class per sample, if that is what the labels are."""
-    listed = isinstance(labels, list | tuple) and all(isinstance(x, int) for x in labels)
-    values = to_numpy(labels) if listed or is_array(labels) else np.empty(0)
-    if values.dtype.kind in "iu" and values.size == count:
-        return [int(value) for value in values.flat]
-    return [None] * count

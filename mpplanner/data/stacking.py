@@ -56,15 +56,26 @@ def _stack(graph: Graph, name: str, value: Any, where: str) -> Any:
     expected = ", ".join("N" if i == axis else str(size) for i, size in enumerate(shape))
     raise DataError(
         f"Input {name!r} of {where} has the shape {given}, but the model takes ({expected}). "
-        + _advice(given, shape)
+        + shape_advice(given, shape)
     )
 
 
-def _advice(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
+def shape_advice(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
+    """What to do about a batch of the shape `given`, for a model that takes `shape`."""
     if given == shape[1:]:
         return "Add a leading batch axis."
     if given[1:] == shape[1:]:
         return f"This model runs only batches of {shape[0]}."
     if sorted(given[1:]) == sorted(shape[1:]):
+        rest = range(1, len(given))
+        for order in ((0, rest[-1], *rest[:-1]), (0, *rest[1:], 1)):  # channels first, or last
+            if tuple(given[axis] for axis in order[1:]) == shape[1:]:
+                return f"The axes are in another order: transpose the data to the axes {order}."
         return "The axes are in another order: transpose the data."
+    if [n for n in given[1:] if n != 1] == [n for n in shape[1:] if n != 1]:
+        return "Reshape the data: only axes of length 1 differ."
+    if len(given) == len(shape) == 4:
+        for axis, sides in ((1, slice(2, 4)), (3, slice(1, 3))):
+            if given[sides] == shape[sides] and shape[axis] <= 4:
+                return f"Convert the data from {given[axis]} channel(s) to {shape[axis]}."
     return "Resize, crop or pad every batch to that shape."

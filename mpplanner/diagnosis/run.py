@@ -121,8 +121,9 @@ def _subject(
     if any(parameter.is_meta for parameter in module.parameters()):
         raise ModelError("The model is on the meta device, so it cannot run. Load its weights.")
     signature = signature_of(module)
-    given, guessed = given_arguments(signature, request, declared_batch(module))
-    example = Prober(private_copy(module), signature).example(given, guessed)
+    given = given_arguments(signature, request, declared_batch(module))
+    prober = Prober(private_copy(module), signature, given.origin)
+    example = prober.example(given.arguments, given.guessed)
     return Subject(module, signature, example.arguments, example.input_axes), example.notes
 
 
@@ -130,10 +131,10 @@ def _exported_subject(program: ExportedProgram, request: Request) -> Subject:
     """The first sample, repeated to the batch size that the program was traced with."""
     recorded = exported.recorded_arguments(program)
     signature, traced = exported.signature_of(recorded), exported.traced_batch(recorded)
-    given = given_arguments(signature, request, traced)[0]
+    given = given_arguments(signature, request, traced)
     held = {name: plain_tensor(tensor) for name, tensor in held_tensors(program).items()}
     axes = divide(program, held, recorded).input_axes
-    one = exported.one_sample(recorded, given, axes)
+    one = exported.one_sample(recorded, given.arguments, axes, given.origin)
     sizes = {n: {a: arrays(traced)[n].shape[a]} for n, a in axes.items() if a is not None}
     filled = resized(arrays(one), sizes)
     return Subject(program, signature, map_arrays(one, lambda name, _: filled[name]), axes)

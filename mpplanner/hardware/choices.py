@@ -10,7 +10,7 @@ from typing import Any
 
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph.model import Graph, Node, Tensor
-from mpplanner.graph.ops import is_depthwise
+from mpplanner.graph.ops import is_depthwise, is_global_pool
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.hardware.schema import (
     ActivationSpec,
@@ -135,6 +135,7 @@ def operator_set(tpc: TargetPlatformCapabilities, graph: Graph, node: Node) -> O
             has_attrs
             and node.op in entry.ops
             and entry.depthwise in (None, is_depthwise(graph, node))
+            and entry.global_pool in (None, is_global_pool(graph, node))
         ):
             return entry
     return _UNLISTED

@@ -38,6 +38,8 @@ OP_VARIABLES: Mapping[str, str] = {
     "dilation": "The largest dilation.",
     "padding": "The largest padding at the start of an axis.",
     "padded_bytes": "Bytes of the padded input, if the padding is neither none nor 'same'; else 0.",
+    "magnification": "The factor by which a resize widens; between corners if it aligns them.",
+    "interpolates_centres": "1 for a linear resize with half-pixel coordinates.",
     "groups": "Groups of a convolution.",
     "depthwise": "1 for a depthwise convolution.",
     "has_bias": "1 if the op has a bias.",

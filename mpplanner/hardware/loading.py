@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
+from mpplanner import bounds
+from mpplanner.documents import plain_key, read_document
 from mpplanner.errors import TargetError, suggestion
 from mpplanner.files import StrPath
 from mpplanner.hardware import mct
@@ -21,6 +21,11 @@ TargetLike = TargetPlatformCapabilities | StrPath | None
 # A bare name keeps meaning this revision, even when later ones are added.
 _BARE_NAMES = {"imx500": "imx500@5.0"}
 _SUFFIXES = (".yaml", ".yml", ".json")
+_NAMED_FREELY = {("ops",), ("constants",), ("sources",), ("operator_sets", "when")}
+_NO_BASE = (
+    " A board names the runtime that it builds on: add `extends: tflm`, or another of "
+    "`mpplanner targets`."
+)
 
 
 def load_tpc(tpc: TargetLike = None) -> TargetPlatformCapabilities:
@@ -42,7 +47,7 @@ def builtin_names() -> tuple[str, ...]:
 
 def with_memory(tpc: TargetPlatformCapabilities, **sizes: Any) -> TargetPlatformCapabilities:
     """The target with some fields of `memory` replaced. A RAM size replaces its banks too."""
-    memory = tpc.memory.model_dump() | ({"ram_banks": ()} if "ram" in sizes else {}) | sizes
+    memory = _merge(tpc.memory.model_dump(), sizes)
     return validate(dict(tpc) | {"memory": memory}, tpc.label)
 
 
@@ -57,7 +62,10 @@ def validate(data: Any, origin: str) -> TargetPlatformCapabilities:
             for fault in error.errors()
             if fault["type"] != "too_short" or not fault["input"] or error.error_count() == 1
         ]
-        raise TargetError(f"Target {origin} is not valid. " + "; ".join(faults[:5])) from None
+        listed = "; ".join(faults[:5]).removesuffix(".")
+        stop = "" if listed.endswith("?") else "."
+        hint = _NO_BASE if isinstance(data, dict) and "activations" not in data else ""
+        raise TargetError(f"Target {origin} is not valid. {listed}{stop}{hint}") from None
 
 
 @cache
@@ -75,8 +83,8 @@ def _locate(name: StrPath, folder: Path) -> Path:
         for candidate in (key, key.removesuffix("@1.0")):
             if candidate in builtins:
                 return builtins[candidate]
-    path = folder / Path(name).expanduser()
-    if path.is_file():
+    path = folder / os.path.expanduser(name)
+    if os.path.isfile(path):
         return path
     if path.suffix.lower() in _SUFFIXES:
         raise TargetError(f"The target file {path} does not exist. Check the path.")
@@ -90,9 +98,13 @@ def _locate(name: StrPath, folder: Path) -> Path:
 def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise TargetError(f"Target {path} extends itself. Remove the loop of 'extends' keys.")
-    data = _read(path)
+    bounds.NESTING.check(len(children), f"The chain of `extends` to {path}", TargetError)
+    data = read_document(path, TargetError)
+    if not isinstance(data, dict):
+        raise TargetError(f"Target {path} must be a mapping with keys such as 'name' or 'extends'.")
     if mct.is_export(data):
         return mct.convert(data, str(path))
+    data = _with_plain_keys(data, (), path)
     version = data.get("schema_version", SCHEMA_VERSION)
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise TargetError(
@@ -106,24 +118,27 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     return _merge(_read_with_bases(base, (*children, path.resolve())), data)
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        if path.suffix.lower() == ".json":
-            data = json.loads(raw)
-        else:
-            data = yaml.load(raw, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        detail = " ".join(str(error).split())
-        raise TargetError(f"Target {path} cannot be read as YAML or JSON: {detail}") from None
-    if not isinstance(data, dict):
-        raise TargetError(f"Target {path} must be a mapping with keys such as 'name' or 'extends'.")
-    return data
+def _with_plain_keys(value: Any, place: tuple[str, ...], path: Path) -> Any:
+    """Fields may be written in any letter case. Names that the user chooses keep theirs."""
+    if isinstance(value, list):
+        return [_with_plain_keys(item, place, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    plain: dict[Any, Any] = {}
+    for written, item in value.items():
+        is_field = isinstance(written, str) and place not in _NAMED_FREELY
+        key = plain_key(written) if is_field else written
+        if key in plain:
+            raise TargetError(f"Target {path} sets {key!r} twice. Remove {written!r}.")
+        plain[key] = _with_plain_keys(item, (*place, key), path)
+    return plain
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Mappings merge key by key and operator sets by name; anything else is replaced."""
-    merged = dict(base)
+    # These two describe one memory, so neither outlives a change to the other.
+    stale = {"ram", "ram_banks"} if {"ram", "ram_banks"} & set(changes) else set()
+    merged = {key: value for key, value in base.items() if key not in stale}
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
             merged[key] = _merge(base[key], value)
@@ -136,8 +151,10 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _merge_sets(base: list[Any], changes: list[Any]) -> list[Any]:
     """New sets go first, so that they win over the base's."""
-    if not all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in changes):
-        return changes  # validation names the fault
+    for sets in (base, changes):
+        listed = sets if isinstance(sets, list) else [None]
+        if not all(isinstance(item, dict) and isinstance(item.get("name"), str) for item in listed):
+            return sets  # validation names the fault
     by_name = {item["name"]: item for item in changes}
     kept = [_merge(item, by_name.pop(item.get("name"), {})) for item in base]
     return [*by_name.values(), *kept]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import (
     AfterValidator,
@@ -87,7 +87,14 @@ class Record(BaseModel):
     def _check_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
-                hint = suggestion(str(key), cls.model_fields)
-                known = f" The fields are {', '.join(cls.model_fields)}."
-                raise ValueError(f"{key!r} is not a field.{hint or known}")
+                raise ValueError(f"{key!r} is not a field.{cls._hint(str(key))}")
         return data
+
+    @classmethod
+    def _hint(cls, key: str) -> str:
+        for name, field in cls.model_fields.items():
+            for part in (field.annotation, *get_args(field.annotation)):
+                if key in getattr(part, "model_fields", ()):
+                    return f" Put it under `{name}:`."
+        words = [*cls.model_fields, *["extends"] * ("schema_version" in cls.model_fields)]
+        return suggestion(key, words) or f" The fields are {', '.join(words)}."

@@ -88,6 +88,9 @@ class OperatorSet(Record):
     depthwise: bool | None = Field(
         default=None, description="Take only (or no) depthwise convolutions."
     )
+    global_pool: bool | None = Field(
+        default=None, description="Take only (or no) pools whose window is their whole input."
+    )
     when: dict[str, str] = Field(
         default_factory=dict, description="Take only nodes with these attributes, such as a mode."
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mpplanner.errors import ModelError
+from mpplanner.graph import checking
 from mpplanner.readers.source import Request, Source
 
 _ACCEPTED = "an nn.Module, an ExportedProgram, an ONNX ModelProto, or a .pt2, .onnx or .tflite file"
@@ -16,8 +17,14 @@ _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 def read(model: Any, request: Request, example: Any = None) -> Source:
     """`example` is an earlier source's `example()`, which then stands in for the request."""
+    source = _read(model, request, example)
+    checking.check(source.graph)
+    return source
+
+
+def _read(model: Any, request: Request, example: Any) -> Source:
     if isinstance(model, str | os.PathLike):
-        return _read_file(Path(model).expanduser(), request, example)
+        return _read_file(Path(os.path.expanduser(model)), request, example)
     if is_instance(model, "onnx", "ModelProto"):
         from mpplanner.readers.onnx import reader as onnx_reader
 
@@ -38,12 +45,14 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def _read_file(path: Path, request: Request, example: Any) -> Source:
     suffix = path.suffix.lower()
-    if not path.is_file():
+    if os.path.isdir(path):
+        raise ModelError(f"{path} is a folder. Pass {_ACCEPTED} (on the command line, also hf:FOLDER).")
+    if not os.path.isfile(path):
         raise ModelError(f"The model file {path} does not exist. Check the path.")
     if suffix == ".pt2":
         from mpplanner.readers.pytorch import exported
 
-        return read(exported.load(path), request, example)
+        return _read(exported.load(path), request, example)
     if suffix == ".onnx":
         from mpplanner.readers.onnx import reader as onnx_reader
 
@@ -52,6 +61,11 @@ def _read_file(path: Path, request: Request, example: Any) -> Source:
         from mpplanner.readers.tflite import reader as tflite_reader
 
         return tflite_reader.read(path, request)
+    if suffix == ".py":
+        raise ModelError(
+            f"{path} is Python source. Name the function or class that builds the model "
+            f"(on the command line: {path}:factory)."
+        )
     if suffix in _CHECKPOINTS:
         raise ModelError(
             f"{path} is a checkpoint, which holds weights but no graph. Build the model and load "

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from mpplanner import bounds
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.onnx.editing import attribute, describe, name_of, results
 
@@ -108,9 +109,13 @@ def fold(
 ) -> list[Fact]:
     """The results of a node whose inputs are all known. Large ones wait until they are needed."""
     proto, label = ir.serde.serialize_node(node), describe(node)
+    complete = [fact for partial in found if (fact := partial.complete())]
 
     @functools.cache
     def tensors() -> list[ir.TensorProtocol]:
+        largest = max((fact.elements for fact in complete), default=0)
+        if largest > sum(fact.elements for fact in inputs.values()):
+            bounds.MADE_ELEMENTS.check(largest, f"The constant that {label} makes", ModelError)
         feeds = {
             name: fact.tensor.numpy() for name, fact in inputs.items() if fact.tensor is not None
         }
@@ -125,7 +130,6 @@ def fold(
     def later(index: int, fact: Fact) -> Fact:
         return Fact.of(ir.LazyTensor(lambda: tensors()[index], fact.dtype, ir.Shape(fact.shape)))
 
-    complete = [fact for partial in found if (fact := partial.complete())]
     if len(complete) == len(found) and any(fact.elements > SMALL for fact in complete):
         return [later(index, fact) for index, fact in enumerate(complete)]
     return [Fact.of(tensor) for tensor in tensors()]
@@ -135,6 +139,8 @@ def try_on_zeros(
     node: ir.Node, inputs: Mapping[str, Fact], opsets: Mapping[str, int]
 ) -> list[Fact] | None:
     """The shapes that ONNX Runtime gives for one of its own ops, or None if it has no such op."""
+    if any(fact.elements > bounds.MADE_ELEMENTS.most for fact in inputs.values()):
+        return None
     feeds = {
         name: np.zeros(fact.shape, fact.dtype.numpy()) if fact.small is None else fact.small
         for name, fact in inputs.items()

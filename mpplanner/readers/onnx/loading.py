@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
+from mpplanner import bounds
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.onnx.facts import SMALL
 
@@ -23,6 +29,8 @@ def load(source: Path | onnx.ModelProto) -> ir.Model:
     else:
         label, folder, proto = str(source), source.parent, _parse(source)
     _check_header(proto, label)
+    functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
+    _count_nodes(proto.graph.node, functions, label)
     try:
         model = ir.serde.deserialize_model(proto)
         _check_nodes(model.graph)
@@ -37,11 +45,12 @@ def load(source: Path | onnx.ModelProto) -> ir.Model:
         raise ModelError(
             f"{label} is not a valid ONNX model ({first_line(error)}). Export it again."
         ) from error
+    file_bytes = source.stat().st_size if isinstance(source, Path) else math.inf
     for name, tensor in stored_tensors(model).items():
         if isinstance(tensor, ir.ExternalTensor):
             _locate(name, tensor, folder)
         elif isinstance(tensor, ir.serde.TensorProtoTensor):
-            _check_filled(name, tensor, label)
+            _check_filled(name, tensor, label, file_bytes)
     return model
 
 
@@ -61,8 +70,20 @@ def stored_tensors(model: ir.Model) -> dict[str, ir.TensorProtocol]:
     return found
 
 
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """onnx-ir logs a damaged file's faults, with its raw names. Our own error reports them."""
+    logger = logging.getLogger("onnx_ir.serde")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
 def _parse(path: Path) -> onnx.ModelProto:
     try:
+        bounds.ONNX_BYTES.check(path.stat().st_size, path, ModelError)
         content = path.read_bytes()
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -101,6 +122,22 @@ def _check_header(proto: onnx.ModelProto, label: str) -> None:
             )
 
 
+def _count_nodes(
+    nodes: Iterable[onnx.NodeProto], functions: Mapping[Any, onnx.FunctionProto], label: str
+) -> None:
+    """As many as there will be once functions, which may call one another, are written out."""
+    waiting, count = [(nodes, 0)], 0
+    while waiting:
+        nodes, depth = waiting.pop()
+        bounds.NESTING.check(depth, label, ModelError)
+        for node in nodes:
+            count += 1
+            bounds.NODES.check(count, label, ModelError)
+            waiting += [(each.g.node, depth + 1) for each in node.attribute if each.HasField("g")]
+            if called := functions.get((node.domain, node.op_type, node.overload)):
+                waiting.append((called.node, depth + 1))
+
+
 def _check_nodes(graph: ir.Graph) -> None:
     for node in graph.all_nodes():
         values = (value for value in (*node.inputs, *node.outputs) if value is not None)
@@ -111,11 +148,13 @@ def _check_nodes(graph: ir.Graph) -> None:
             raise ValueError(f"an attribute of {node.op_type} has no value")
 
 
-def _check_filled(name: str, tensor: ir.serde.TensorProtoTensor, label: str) -> None:
+def _check_filled(name: str, tensor: ir.serde.TensorProtoTensor, label: str, file_bytes: float) -> None:
     """Only small tensors are decoded: sizing does not read weights."""
     try:
         if tensor.size <= SMALL:
             tensor.numpy()
+        elif tensor.size > 8 * file_bytes:
+            raise ValueError("too little data")
     except (ValueError, TypeError) as error:
         raise ModelError(
             f"{label} is damaged: the data of {name!r} does not match its shape. Export it again."
@@ -128,6 +167,8 @@ def _locate(name: str, tensor: ir.ExternalTensor, folder: Path | None) -> None:
             f"The external data of {name!r} ({tensor.location}) is not loaded. Pass the model's "
             "path, or load it with onnx.load(path) first."
         )
+    if not isinstance(tensor.location, str | Path) or "\0" in str(tensor.location):
+        raise ModelError(f"The external data of {name!r} has a damaged path. Export it again.")
     path = (folder / tensor.location).resolve()
     if not path.is_relative_to(folder.resolve()):
         raise ModelError(

@@ -14,15 +14,18 @@ import onnx
 import onnx_ir as ir
 
 from mpplanner.data.binding import Signature
-from mpplanner.errors import ModelError
+from mpplanner.errors import ModelError, first_line
 from mpplanner.graph.model import Graph, Kind, Parameter
 from mpplanner.readers.onnx import batch, constants, inputs, loading, quantized, rewrites
-from mpplanner.readers.onnx.editing import is_op, name_of, static
+from mpplanner.readers.onnx.editing import array_of, is_op, name_of, static
 from mpplanner.readers.onnx.translation import Translation, translate
 from mpplanner.readers.source import Request
 
 if TYPE_CHECKING:
     from mpplanner.runnable.program import Program
+
+# ONNX's inference lets many impossible sizes and settings through, which then fail in these ways.
+_DAMAGE = (ArithmeticError, AssertionError, LookupError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +80,28 @@ class OnnxSource:
         return steps.build(replace(self.translation, graph=self.graph), opset)
 
 
+@loading.unlogged()
 def read(model: Path | onnx.ModelProto, request: Request, example: Any = None) -> OnnxSource:
     """Read `model`. `example` is what `example()` gave earlier, and stands in for the data."""
     if example is not None:
+        if "shapes" not in example:
+            raise ModelError("It was a PyTorch model, and this is ONNX: pass the PyTorch one.")
         request = Request(input_shapes={k: tuple(v) for k, v in example["shapes"].items()})
     loaded = loading.load(model)
+    resolved = inputs.resolve(loaded.graph, request)
+    name = model.stem if isinstance(model, Path) else model.graph.name or "model"
+    try:
+        return _settled(loaded, resolved, name)
+    except _DAMAGE as error:
+        raise ModelError(
+            f"The model {name} is damaged, or has a form that cannot be read "
+            f"({first_line(error)}). Check the input shapes, or export it again."
+        ) from error
+
+
+def _settled(loaded: ir.Model, resolved: Mapping[str, inputs.Input], name: str) -> OnnxSource:
     stored = loading.stored_tensors(loaded)
     statistics = _statistics(loaded.graph)
-    resolved = inputs.resolve(loaded.graph, request)
     traced = batch.trace(loaded, resolved)
     editor = traced.one.editor
     ends = (*editor.graph.inputs, *editor.graph.outputs)
@@ -96,8 +113,8 @@ def read(model: Path | onnx.ModelProto, request: Request, example: Any = None) -
     guesses = list(traced.one.guesses.values())
     graph = replace(
         translation.graph,
-        name=model.stem if isinstance(model, Path) else model.graph.name or "model",
-        parameters=_parameters(translation.graph, stored, statistics),
+        name=name,
+        parameters=_parameters(translation, stored, statistics),
         sample_axes=sample_axes,
         notes=(*traced.notes, *_first_few(guesses)),
     )
@@ -125,16 +142,23 @@ def _statistics(graph: ir.Graph) -> set[str]:
 
 
 def _parameters(
-    graph: Graph, stored: Mapping[str, ir.TensorProtocol], statistics: set[str]
+    translation: Translation, stored: Mapping[str, ir.TensorProtocol], statistics: set[str]
 ) -> tuple[Parameter, ...]:
     """The file's tensors that ended up in a real constant, scalar settings aside."""
-    real = (t for t in graph.tensors.values() if t.kind is Kind.CONSTANT and t.is_real)
-    used = {name for tensor in real for name in tensor.names}
+    real = (t for t in translation.graph.tensors.values() if t.kind is Kind.CONSTANT and t.is_real)
+    used = {name for x in real if not _is_empty_state(translation, x.name) for name in x.names}
     return tuple(
         Parameter(name, tensor.size)
         for name, tensor in stored.items()
         if name in used and len(tensor.shape) and name not in statistics
     )
+
+
+def _is_empty_state(translation: Translation, name: str) -> bool:
+    """The zeros that an exporter writes for a recurrent layer to start from are not learned."""
+    value = translation.values[name]
+    starts = [is_op(node, "LSTM", "GRU", "RNN") and slot in (5, 6) for node, slot in value.uses()]
+    return bool(starts) and all(starts) and not array_of(value).any()
 
 
 def _first_few(notes: list[str], most: int = 5) -> list[str]:

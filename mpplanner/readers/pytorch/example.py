@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from mpplanner import bounds
 from mpplanner.data.binding import Signature, bind, is_array, leaves
-from mpplanner.errors import DataError, ExportError, suggestion
+from mpplanner.errors import DataError, ExportError, ModelError, suggestion
 from mpplanner.readers.pytorch.copying import plain_tensor
 from mpplanner.readers.source import Request, ShapesNeededError
 
@@ -37,8 +39,19 @@ class Example:
 
     @classmethod
     def from_json(cls, data: Any, device: torch.device) -> Example:
+        if "arguments" not in data:
+            raise ModelError("It was an ONNX or TFLite model, and this is PyTorch: pass that file.")
         axes = data["output_axes"]
         return cls(_decode(data["arguments"], device), data["input_axes"], axes and tuple(axes))
+
+
+@dataclass(frozen=True)
+class Given:
+    """A batch of arguments as torch tensors."""
+
+    arguments: Arguments
+    guessed: frozenset[str]  # the inputs whose type is a guess
+    origin: str  # the words that name it in an error
 
 
 def signature_of(model: nn.Module) -> Signature:
@@ -81,16 +94,15 @@ def arrays(arguments: Arguments) -> dict[str, torch.Tensor]:
 
 def made_up(shape: tuple[int, ...], dtype: torch.dtype, seed: int = 0) -> torch.Tensor:
     """Values that any model takes: noise, or ones, which are valid as indices and as masks."""
+    bounds.MADE_ELEMENTS.check(math.prod(shape), f"An input of shape {shape}", DataError)
     if dtype.is_floating_point:
         return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
     return torch.ones(shape, dtype=dtype)
 
 
-def given_arguments(
-    signature: Signature, request: Request, declared: Any
-) -> tuple[Arguments, frozenset[str]]:
-    """A batch of arguments as torch tensors, and the names of those whose type is a guess."""
+def given_arguments(signature: Signature, request: Request, declared: Any) -> Given:
     batch = request.first_batch(signature)
+    origin = "batch 0" if batch else "its own example input"
     if batch is None and declared is not None:
         batch = bind(declared, signature, "The model's own example input")
     arguments = map_arrays(batch.arguments if batch else {}, _as_tensor)
@@ -112,11 +124,12 @@ def given_arguments(
     missing = [name for name in signature.required if name not in arguments]
     if missing or not arrays(arguments):
         name = (missing or known)[0]
+        flag = f"{name}=" if len(signature.required) > 1 else ""
         raise ShapesNeededError(
             f"The shape of input {name!r} is not known. Pass a batch as data_gen (--data), or "
-            f"input_shapes={{{name!r}: (1, 3, 224, 224)}} (--input-shape 1,3,224,224)."
+            f"input_shapes={{{name!r}: (1, 3, 224, 224)}} (--input-shape {flag}1,3,224,224)."
         )
-    return arguments, guessed
+    return Given(arguments, guessed, "the input shapes given" if shapes else origin)
 
 
 def declared_batch(model: nn.Module) -> Any:

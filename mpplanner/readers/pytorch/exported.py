@@ -14,7 +14,9 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_unflatten
 
+from mpplanner import bounds
 from mpplanner.data.binding import Signature
+from mpplanner.data.stacking import shape_advice
 from mpplanner.errors import DataError, ModelError, first_line
 from mpplanner.readers.pytorch.capture import quietly
 from mpplanner.readers.pytorch.example import Arguments, Axes, arrays, made_up, map_arrays
@@ -34,6 +36,8 @@ def load(path: Path) -> ExportedProgram:
     try:
         cleaned = io.BytesIO()
         with zipfile.ZipFile(path) as archive, zipfile.ZipFile(cleaned, "w") as copy:
+            unpacked = sum(member.file_size for member in archive.infolist())
+            bounds.FILE_BYTES.check(unpacked, f"Unpacked, {path}", ModelError)
             for name in archive.namelist():
                 if _PLAIN_MEMBERS.fullmatch(name):
                     content = archive.read(name)
@@ -95,7 +99,7 @@ def traced_batch(recorded: Arguments) -> Arguments:
     return map_arrays(recorded, lambda _, x: made_up(tuple(map(size_hint, x.shape)), x.dtype))
 
 
-def one_sample(recorded: Arguments, given: Arguments, axes: Axes) -> Arguments:
+def one_sample(recorded: Arguments, given: Arguments, axes: Axes, origin: str) -> Arguments:
     """The first sample of `given`, whose shapes must agree with the program's fixed ones."""
     offered = arrays(given)
 
@@ -105,11 +109,13 @@ def one_sample(recorded: Arguments, given: Arguments, axes: Axes) -> Arguments:
         sizes = zip(expected, () if tensor is None else tensor.shape, strict=False)
         differs = any(isinstance(size, int) and size != found for size, found in sizes)
         if tensor is None or tensor.ndim != fake.ndim or differs:
-            found = "is missing" if tensor is None else f"has the shape {tuple(tensor.shape)}"
+            found, advice = "is missing", "Give every input."
+            if tensor is not None:
+                found = f"has the shape {tuple(tensor.shape)}"
+                advice = shape_advice(tuple(tensor.shape), tuple(map(size_hint, fake.shape)))
             raise DataError(
-                f"Input {name!r} of batch 0 {found}, "
-                f"but the program was exported for ({', '.join(map(str, expected))}). "
-                "Resize the data, or export the model again."
+                f"Input {name!r} of {origin} {found}, but the program was exported for "
+                f"({', '.join(map(str, expected))}). {advice} Or export the model again."
             )
         tensor = tensor if axis is None else tensor.narrow(axis, 0, 1)
         return tensor.to(torch.float32 if fake.is_floating_point() else fake.dtype)

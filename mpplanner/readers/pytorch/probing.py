@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from mpplanner.data.binding import Signature
+from mpplanner.data.stacking import shape_advice
 from mpplanner.errors import DataError, ModelError, MPPlannerError, first_line
 from mpplanner.readers.pytorch import blame
 from mpplanner.readers.pytorch.example import (
@@ -33,8 +34,8 @@ MIXING_NOTE = (
 
 
 class Prober:
-    def __init__(self, model: nn.Module, signature: Signature) -> None:
-        self.model, self.signature = model, signature
+    def __init__(self, model: nn.Module, signature: Signature, origin: str) -> None:
+        self.model, self.signature, self.origin = model, signature, origin
         self.errors: list[Exception] = []
 
     def example(self, given: Arguments, guessed: frozenset[str]) -> Example:
@@ -63,7 +64,8 @@ class Prober:
             output_axes = _output_axes(alone, self._run(second), together)
             if output_axes is not None:
                 return Example(first, axes, output_axes)
-            runs_alone = runs_alone or Example(first, axes, notes=(MIXING_NOTE,) * bool(together))
+            if runs_alone is None and not _cuts_inner_axis(arguments, axes):
+                runs_alone = Example(first, axes, notes=(MIXING_NOTE,) * bool(together))
         if runs_alone is None and self._run(arguments) is not None:
             return Example(arguments, dict.fromkeys(arrays(arguments)), notes=(_NO_AXIS_NOTE,))
         return runs_alone
@@ -88,17 +90,32 @@ class Prober:
     def _failure(self, given: Arguments) -> MPPlannerError:
         # A complaint about a type that we guessed says less than any other.
         error = min(self.errors, key=lambda each: "type" in str(each).lower())
-        shapes = ", ".join(f"{name!r} {tuple(x.shape)}" for name, x in arrays(given).items())
+        shapes = ", ".join(f"{name!r} of shape {tuple(x.shape)}" for name, x in arrays(given).items())
         if _ABOUT_THE_INPUT.search(str(error)):
             return DataError(
-                f"The model does not take batch 0, of shape {shapes}: it fails{blame.where(error)} "
-                f"with {first_line(error)}. Give batches of the shape and type that it was "
-                "trained on, with a batch axis."
+                f"The model does not take {self.origin}, {shapes}: it fails{blame.where(error)} "
+                f"with {first_line(error)}. {self._advice(given)}"
             )
         return ModelError(
-            f"The model fails on batch 0{blame.where(error)} with {first_line(error)}. "
+            f"The model fails on {self.origin}{blame.where(error)} with {first_line(error)}. "
             "It must run on the CPU in evaluation mode."
         )
+
+    def _advice(self, given: Arguments) -> str:
+        name, tensor = next(iter(arrays(given).items()))
+        for source, destination in ((-1, 1), (1, -1)) if tensor.ndim > 2 else ():
+            moved = tensor.movedim(source, destination).contiguous()
+            for typed in (moved, moved.float()):
+                tried = map_arrays(given, lambda n, x, new=typed: new if n == name else x)  # type: ignore[misc]
+                if self._run(_sample(tried, next(layouts(tried)), 0)) is not None:
+                    return shape_advice(tuple(tensor.shape), tuple(moved.shape))
+        return "Give inputs of the shape and type that it was trained on, with a batch axis."
+
+
+def _cuts_inner_axis(arguments: Arguments, axes: Axes) -> bool:
+    """A slice of the channels may run by chance, so such an axis must prove to hold samples."""
+    name, axis = next((name, axis) for name, axis in axes.items() if axis is not None)
+    return axis > 0 and arrays(arguments)[name].shape[axis] > 1
 
 
 def _equal(first: torch.Tensor, second: torch.Tensor) -> bool:

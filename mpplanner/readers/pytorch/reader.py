@@ -22,6 +22,7 @@ from mpplanner.readers.pytorch.copying import plain_tensor, private_copy, unwrap
 from mpplanner.readers.pytorch.dividing import divide
 from mpplanner.readers.pytorch.example import (
     Example,
+    Given,
     call_form,
     declared_batch,
     given_arguments,
@@ -96,11 +97,10 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     on_meta = any(parameter.is_meta for parameter in original.parameters())
     device = torch.device("meta" if on_meta else "cpu")
     if example is None:
-        given, guessed = given_arguments(signature, request, declared_batch(original))
+        given = given_arguments(signature, request, declared_batch(original))
         module = private_copy(original)
-        sample = Prober(module, signature).example(
-            map_arrays(given, lambda _, x: x.to(device)), guessed
-        )
+        moved = map_arrays(given.arguments, lambda _, x: x.to(device))
+        sample = Prober(module, signature, given.origin).example(moved, given.guessed)
     else:
         module, sample = private_copy(original), Example.from_json(example, device)
     positional, named = call_form(signature, sample.arguments)
@@ -131,14 +131,15 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     recorded = exported.recorded_arguments(original)
     signature = exported.signature_of(recorded)
     if example is None:
-        given = given_arguments(signature, request, exported.traced_batch(recorded))[0]
+        given = given_arguments(signature, request, exported.traced_batch(recorded))
     else:
-        given = Example.from_json(example, torch.device("cpu")).arguments
+        saved = Example.from_json(example, torch.device("cpu")).arguments
+        given = Given(saved, frozenset(), "the plan")
     program = without_aliased_writes(original)
     copies = {identity(tensor): plain_tensor(tensor) for tensor in held_tensors(program).values()}
     held = {name: copies[identity(tensor)] for name, tensor in held_tensors(program).items()}
     division = divide(program, held, recorded)
-    arguments = exported.one_sample(recorded, given, division.input_axes)
+    arguments = exported.one_sample(recorded, given.arguments, division.input_axes, given.origin)
     sample = Example(arguments, division.input_axes, division.output_axes, division.notes)
     walked = walk(program, held, leaves(arguments), division.baked_batch)
     runnable = assemble(program, walked, sample, "ExportedProgram", _parameters(original))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mpplanner import bounds
 from mpplanner.data.binding import Signature
 from mpplanner.errors import ModelError
 from mpplanner.files import StrPath
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     import onnx
 
     from mpplanner.runnable.program import Program
-
-DEEPEST_CALL = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +70,7 @@ class TFLiteSource:
 
 def read(path: StrPath, request: Request) -> TFLiteSource:
     try:
+        bounds.FILE_BYTES.check(Path(path).stat().st_size, path, ModelError)
         source = from_bytes(Path(path).read_bytes(), Path(path).stem)
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
@@ -84,6 +84,7 @@ def read(path: StrPath, request: Request) -> TFLiteSource:
 
 def from_bytes(data: bytes, name: str) -> TFLiteSource:
     file = ModelFile(data)
+    bounds.NODES.check(sum(len(x.operators) for x in file.model.subgraphs), name, ModelError)
     return TFLiteSource(_package(file, name), file)
 
 
@@ -116,7 +117,7 @@ def _package(file: ModelFile, name: str) -> PackagedGraph:
 
 
 def _lower_with_callees(file: ModelFile, index: int, graphs: dict[int, Graph], depth: int) -> None:
-    if depth > DEEPEST_CALL:
+    if depth > bounds.NESTING.most:
         raise MalformedError("its subgraphs call one another without end")
     if index not in graphs:
         subgraph = file.model.subgraphs[index]
