@@ -18,3 +18,9 @@ def pytest_configure(config):
     """Parallel workers that each spin a thread per core slow one another many times over."""
     if hasattr(config, "workerinput"):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Scores never go to the cache of whoever runs the tests."""
+    os.environ["MPPLANNER_CACHE"] = str(tmp_path_factory.mktemp("cache"))

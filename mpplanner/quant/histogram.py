@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -18,6 +19,7 @@ _BINS = 2 ** (32 - _DROPPED_BITS)
 _SHRINKS = np.geomspace(1, 1 / 32, 61)
 _MOST_COUNTED = 2**18  # of a larger tensor, only a sample and the extremes are counted
 _SMALLEST_SCALE = 1e-30
+_OUTLYING = 32  # a range this many times the 90th percentile leaves usual values three bits
 
 
 class Histogram:
@@ -26,10 +28,15 @@ class Histogram:
         self.low = self.high = 0.0  # the extremes, and zero, which every grid must hold
         self.has_nan = False
 
-    def add(self, values: torch.Tensor) -> None:
-        """Count the values. Infinities are left out."""
+    def add(self, values: torch.Tensor, normalized: bool = False) -> None:
+        """Count the values. Infinities are left out.
+
+        If each row will be `normalized`, an error in it counts for less the larger the row is.
+        """
         if not values.numel():
             return
+        if normalized and values.isfinite().all():
+            return self._add_rows(values.detach().float().reshape(-1, values.shape[-1]))
         by_stride = sorted(range(values.ndim), key=lambda axis: -values.stride()[axis])
         flat = values.detach().float().permute(by_stride).reshape(-1)
         low, high = map(float, torch.aminmax(flat))
@@ -45,14 +52,30 @@ class Histogram:
         else:
             self._count(flat, 1)
 
+    def _add_rows(self, rows: torch.Tensor) -> None:
+        low, high = map(float, torch.aminmax(rows))
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        squares = rows.double().square().mean(1, keepdim=True)
+        weights = (squares + 0.01 * squares.median() + _SMALLEST_SCALE).reciprocal()
+        bins = _bins(rows.flatten())
+        self.counts += torch.bincount(bins, weights.expand_as(rows).flatten(), _BINS).cpu().numpy()
+
+    def merge(self, other: Histogram) -> None:
+        self.counts += other.counts
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.has_nan |= other.has_nan
+
     def _count(self, values: torch.Tensor, weight: int) -> None:
-        bins = (values.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
-        self.counts += weight * torch.bincount(bins, minlength=_BINS).cpu().numpy()
+        self.counts += weight * torch.bincount(_bins(values), minlength=_BINS).cpu().numpy()
 
     def occupied(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre of each bin that holds values, and its share of them."""
         used = np.flatnonzero(self.counts)
         return _centres()[used].clip(self.low, self.high), self.counts[used] / self.counts.sum()
+
+
+def _bins(values: torch.Tensor) -> torch.Tensor:
+    return (values.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
 
 
 @cache
@@ -81,6 +104,26 @@ def fit_grid(histogram: Histogram, spec: ActivationSpec, bits: int, may_clip: bo
     return Grid(bits, lowest, highest, scale, torch.tensor(int(zeros[best]), dtype=torch.int32))
 
 
+def other_ranges(grid: Grid, spec: ActivationSpec) -> list[Grid]:
+    """Grids that may serve the model better than the one with the least squared error.
+
+    Large negative values often matter little, as before a ReLU or a softmax. And clipping errs in
+    one direction, so at few bits it can cost more than its size suggests.
+    """
+    if spec.fixed_range or grid.bits > 12:
+        return []
+    factor, zero = 2 if spec.power_of_two else 1.4, int(grid.zero_point)
+    grids = [replace(grid, scale=grid.scale * factor)] if grid.bits < 8 else []
+    if spec.symmetric or spec.power_of_two:
+        return [*grids, replace(grid, scale=grid.scale / factor)] if zero > grid.lowest else grids
+    above, below = grid.highest - zero, zero - grid.lowest
+    if below > above / 4 > 0:
+        share = (above + below / 2) / (above + below)
+        moved = torch.full_like(grid.zero_point, grid.highest - round(above / share))
+        grids.append(replace(grid, scale=grid.scale * share, zero_point=moved))
+    return grids
+
+
 def relative_error(histogram: Histogram, grid: Grid) -> float:
     """The grid's expected squared error, as a share of the values' mean square."""
     centres, shares = histogram.occupied()
@@ -89,6 +132,18 @@ def relative_error(histogram: Histogram, grid: Grid) -> float:
         histogram, np.array([float(grid.scale)]), grid.lowest - zero, grid.highest - zero
     )
     return float(error[0] / max(float(shares @ centres**2), _SMALLEST_SCALE))
+
+
+def has_outliers(histogram: Histogram) -> bool:
+    """Whether a few values are so large that 8 bits over them all would drown the rest."""
+    centres, shares = histogram.occupied()
+    order = np.argsort(np.abs(centres))
+    order = order[np.abs(centres[order]) > _SMALLEST_SCALE]
+    if not len(order):
+        return False
+    summed = np.cumsum(shares[order])
+    usual = abs(centres[order[np.searchsorted(summed, 0.9 * summed[-1])]])
+    return bool(histogram.high - histogram.low > _OUTLYING * usual)
 
 
 def _trials(

@@ -104,10 +104,18 @@ class Layer:
         split = rows.unflatten(2, (self.groups, -1))
         return split.permute(2, 0, 1, 3).reshape(self.groups, len(rows), self.columns)
 
+    def by_group_outputs(self, use: Use, stack: torch.Tensor) -> torch.Tensor:
+        """The output for every row, as (groups, rows, outputs)."""
+        return use.points(stack).flatten(0, 1).unflatten(1, (self.groups, -1)).transpose(0, 1)
+
 
 def find_layer(graph: Graph, weight: str) -> Layer | None:
-    """None for embeddings, recurrent and transposed kernels, and weights with mixed uses."""
-    nodes, shape = graph.consumers[weight], graph.tensors[weight].shape
+    """None for embeddings, recurrent and transposed kernels, and weights with mixed uses.
+
+    An embedding that is tied to a linear layer counts as that layer, which feels its error more.
+    """
+    nodes = tuple(node for node in graph.consumers[weight] if node.op != "embedding")
+    shape = graph.tensors[weight].shape
     forms = {(n.op, n.attrs.get("out_axis", 0), n.attrs.get("groups", 1)) for n in nodes}
     if len(forms) != 1 or any(node.input(1) != weight for node in nodes):
         return None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import zlib
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -16,38 +18,72 @@ _COLUMNS_PER_BAND = 384
 # taps and channels then rounds as well or better, in a small part of the time.
 _MOST_UNFACTORED_COLUMNS = 1536
 _FACTORED_ROWS = 1536
+_RIDGE = 0.1
 
 
 class Moments:
     """The mean of every row, and the covariance of about `rows` of them over `samples` samples."""
 
-    def __init__(self, layer: Layer, rows: int, samples: int, generator: torch.Generator) -> None:
-        self.layer, self._generator = layer, generator
-        self._factored = layer.taps > 1 and layer.columns > _MOST_UNFACTORED_COLUMNS
+    def __init__(self, layer: Layer, rows: int, samples: int, seed: int, whole: bool = False) -> None:
+        self.layer, self._seed = layer, seed
+        self._factored = not whole and layer.taps > 1 and layer.columns > _MOST_UNFACTORED_COLUMNS
         rows = min(rows, _FACTORED_ROWS) if self._factored else rows
         self._rows_per_sample = rows / samples / len(layer.uses)
-        self._owed = 0.0  # rows that are due but not yet taken
         self._sampled = self._seen = 0
         self._sum = torch.zeros(())
-        self._pending: list[torch.Tensor] = []
+        self._pending: list[tuple[int, torch.Tensor]] = []  # each with its first sample
         # Rows are shifted near their mean first, or float32 would lose the covariance beside it.
         self._shift: torch.Tensor | None = None
         self._shifted_sum = self._products = torch.zeros(())
+        # Of what the layer's output lacks: its sum over all rows and over those taken, and its
+        # products with the latter.
+        self._missed = self._missed_taken = self._missed_products = torch.zeros(())
 
-    def add(self, use: Use, stack: torch.Tensor, samples: int) -> None:
-        """`stack` holds the input of `samples` samples, perhaps less their padding."""
+    @property
+    def bytes(self) -> int:
+        """About what this will hold."""
+        columns = self.layer.columns if self._rows_per_sample else 0
+        return 4 * self.layer.groups * columns * (_FACTORED_ROWS if self._factored else columns)
+
+    def add(self, use: Use, stack: torch.Tensor, samples: range, misses: torch.Tensor | None = None) -> None:
+        """`stack` holds the input of these samples, perhaps less their padding. The rows taken
+        depend on nothing else, so that processes can share the samples out."""
         available = use.row_count(stack)
         self._sum = self._sum + self.layer.by_group(use.row_sum(stack)[None])
         self._seen += available
-        self._owed += self._rows_per_sample * samples
-        wanted = min(available, math.ceil(self._owed))
-        if wanted > 0:
-            self._owed -= wanted
-            chosen = torch.randperm(available, generator=self._generator)[:wanted].sort().values
-            self._pending.append(self.layer.by_group(use.rows(stack, chosen)))
-            waiting = sum(rows.shape[1] for rows in self._pending)
-            if waiting >= _ROWS_PER_PRODUCT and not self._factored:
+        missed = None if misses is None else self.layer.by_group_outputs(use, misses)
+        self._missed = self._missed + (0 if missed is None else missed.sum(1, keepdim=True))
+        before, after = (
+            math.ceil(self._rows_per_sample * x) for x in (samples.start, samples.stop)
+        )
+        if after > before and available:
+            seed = zlib.crc32(f"{self._seed} {samples.start} {use.node.name}".encode())
+            order = torch.randperm(available, generator=torch.Generator().manual_seed(seed))
+            chosen = order[: after - before].sort().values
+            rows = self.layer.by_group(use.rows(stack, chosen))
+            self._pending.append((samples.start, rows))
+            if missed is not None:
+                taken = missed[:, chosen]
+                self._missed_taken = self._missed_taken + taken.sum(1, keepdim=True)
+                self._missed_products = self._missed_products + rows.mT @ taken
+            if sum(rows.shape[1] for _, rows in self._pending) >= _ROWS_PER_PRODUCT:
                 self._flush()
+
+    @staticmethod
+    def merged(parts: Sequence[Moments]) -> Moments:
+        """The first, having taken in the samples of the others."""
+        whole = parts[0]
+        for part in parts[1:]:
+            whole._sum, whole._seen = whole._sum + part._sum, whole._seen + part._seen
+            whole._pending = sorted(whole._pending + part._pending, key=lambda pair: pair[0])
+            if part._shift is not None:
+                whole._shift = part._shift if whole._shift is None else whole._shift
+                move, old = part._shift - whole._shift, part._shifted_sum
+                new = old + part._sampled * move
+                whole._products = whole._products + part._products + move.mT @ new + old.mT @ move
+                whole._shifted_sum = whole._shifted_sum + new
+                whole._sampled += part._sampled
+        return whole
 
     @property
     def mean(self) -> torch.Tensor:
@@ -58,22 +94,42 @@ class Moments:
         """About the mean if the layer has a bias to take the mean error, else about zero."""
         centred = self.layer.bias is not None
         if self._factored and self._pending:
-            rows = torch.cat(self._pending, 1).sub_(self.mean * centred)
+            rows = torch.cat([rows for _, rows in self._pending], 1).sub_(self.mean * centred)
             return Covariance.factored(rows, self.layer.matrix(kernel), self.layer.taps)
         self._flush()
-        if self._shift is None:
-            return None
+        return None if self._shift is None else Covariance.whole(self._moment(), self._sampled)
+
+    def corrected(self, constants: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The layer's kernel and bias, moved by ridge regression to give what its output lacks."""
+        self._flush()
+        layer, moment = self.layer, self._moment()
+        products = self._missed_products / self._sampled
+        if layer.bias is not None:
+            mean = self._shift + self._shifted_sum / self._sampled
+            products = products - mean.mT @ (self._missed_taken / self._sampled)
+        diagonal = moment.diagonal(dim1=1, dim2=2)
+        diagonal += _RIDGE * max(1, 8 * layer.columns / self._sampled) * diagonal.mean(1, keepdim=True)
+        factor, failed = torch.linalg.cholesky_ex(moment)
+        change = torch.where(failed[:, None, None] == 0, torch.cholesky_solve(products, factor), 0)
+        moved = {layer.weight: constants[layer.weight] + layer.kernel(change.mT)}
+        if layer.bias is not None:
+            shift = self._missed / self._seen - self.mean @ change
+            moved[layer.bias] = constants[layer.bias] + shift.view_as(constants[layer.bias])
+        return moved
+
+    def _moment(self) -> torch.Tensor:
         moment = self._products.tril().add_(self._products.tril(-1).mT).div_(self._sampled)
         offset = self._shifted_sum / self._sampled
         moment.baddbmm_(offset.mT, offset, alpha=-1)
-        if not centred:
+        if self.layer.bias is None:
             moment.baddbmm_(self.mean.mT, self.mean)
-        return Covariance.whole(moment, self._sampled)
+        return moment
 
     def _flush(self) -> None:
-        if not self._pending:
+        if not self._pending or self._factored:
             return
-        rows = self._pending[0] if len(self._pending) == 1 else torch.cat(self._pending, 1)
+        parts = [rows for _, rows in self._pending]
+        rows = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         self._pending, columns = [], self.layer.columns
         if self._shift is None:
             self._shift = rows.mean(1, keepdim=True)

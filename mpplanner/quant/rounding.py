@@ -16,14 +16,15 @@ from mpplanner.quant.moments import Moments
 from mpplanner.quant.ranges import weight_grid
 
 _LARGEST_GAIN = 1.5
+_MOST_AT_ONCE = 2**22  # weights; rounding takes some hundred bytes for each
 
 
 @dataclass(frozen=True, eq=False)
 class Rounded:
-    """One width of one constant, and what to add to its layer's bias to cancel the mean error."""
+    """One width of one constant, and its layer's bias, moved to cancel the mean error."""
 
     coded: Coded
-    bias_shift: torch.Tensor | None = None
+    biases: Mapping[str, torch.Tensor]
 
 
 def needs_compensation(choice: WeightChoice, bits: int) -> bool:
@@ -32,31 +33,61 @@ def needs_compensation(choice: WeightChoice, bits: int) -> bool:
 
 
 def round_constant(
-    weight: torch.Tensor, choice: WeightChoice, widths: Sequence[int], moments: Moments | None
+    constants: Mapping[str, torch.Tensor],
+    choice: WeightChoice,
+    widths: Sequence[int],
+    moments: Moments | None,
 ) -> dict[int, Rounded]:
     """The constant at each width. Without `moments`, values go to the nearest code."""
+    weight = constants[choice.name]
     coded: dict[int, Coded] = {}
     covariance = moments.covariance(weight) if moments else None
     careful = [bits for bits in widths if needs_compensation(choice, bits)]
     if moments and covariance and careful:
-        coded |= _compensated(moments.layer, weight, choice, careful, covariance)
+        coded |= _in_slices(moments.layer, weight, choice, careful, covariance)
     for bits in widths:
         if bits not in coded:
             grid = weight_grid(weight, choice, bits)
             coded[bits] = Coded(grid.quantize(weight).to(_code_type(bits)), grid)
-    return {
-        bits: Rounded(coded[bits], _bias_shift(moments, weight, coded[bits])) for bits in widths
-    }
+    return {bits: Rounded(coded[bits], _biases(moments, constants, coded[bits])) for bits in widths}
 
 
 def _code_type(bits: int) -> torch.dtype:
     return torch.int8 if bits <= 8 else torch.int16
 
 
-def _bias_shift(moments: Moments | None, weight: torch.Tensor, coded: Coded) -> torch.Tensor | None:
+def _biases(
+    moments: Moments | None, constants: Mapping[str, torch.Tensor], coded: Coded
+) -> dict[str, torch.Tensor]:
     if moments is None or moments.layer.bias is None:
-        return None
-    return (moments.layer.matrix(weight - coded.real()) @ moments.mean.mT).flatten()
+        return {}
+    layer, bias = moments.layer, constants[moments.layer.bias]
+    shift = layer.matrix(constants[layer.weight] - coded.real()) @ moments.mean.mT
+    return {moments.layer.bias: bias + shift.view_as(bias)}
+
+
+def _in_slices(
+    layer: Layer,
+    weight: torch.Tensor,
+    choice: WeightChoice,
+    widths: Sequence[int],
+    covariance: Covariance,
+) -> Mapping[int, Coded]:
+    """Output channels with scales of their own are independent, so a large kernel goes in parts."""
+    axis, count = layer.out_axis, -(-weight.numel() // _MOST_AT_ONCE)
+    if count == 1 or layer.groups > 1 or choice.out_axis != axis:
+        return _compensated(layer, weight, choice, widths, covariance)
+    parts = [
+        _compensated(replace(layer, shape=tuple(part.shape)), part, choice, widths, covariance)
+        for part in weight.chunk(count, axis)
+    ]
+
+    def joined(slices: list[Coded]) -> Coded:
+        columns = ((x.codes, x.grid.scale, x.grid.zero_point) for x in slices)
+        codes, scale, zero = (torch.cat(each, axis) for each in zip(*columns, strict=True))
+        return Coded(codes, replace(slices[0].grid, scale=scale, zero_point=zero))
+
+    return {bits: joined([part[bits] for part in parts]) for bits in widths}
 
 
 def _compensated(

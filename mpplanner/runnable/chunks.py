@@ -20,9 +20,19 @@ def chunks(
     program: Program, store: SampleStore, retained: bool = False
 ) -> Iterator[dict[str, torch.Tensor]]:
     """Input stacks on the program's device. `retained`: every activation will be kept."""
+    for _, stacks in numbered_chunks(program, store, retained):
+        yield stacks
+
+
+def numbered_chunks(
+    program: Program, store: SampleStore, retained: bool = False
+) -> Iterator[tuple[range, dict[str, torch.Tensor]]]:
+    """The same, each with the numbers of its samples."""
     tensors = program.graph.tensors.values()
     sizes = [4 * max(1, tensor.elements) for tensor in tensors if tensor.kind is Kind.ACTIVATION]
     size = min(_MOST_SAMPLES, _LARGEST_TENSOR_BYTES // max(sizes))
     size = min(size, _RETAINED_BYTES // sum(sizes)) if retained else size
+    span = range(0)
     for stacks in store.chunks(max(1, size)):
-        yield {name: torch.from_numpy(stack).to(program.device) for name, stack in stacks.items()}
+        span = range(span.stop, span.stop + len(next(iter(stacks.values()))))
+        yield span, {name: torch.from_numpy(x).to(program.device) for name, x in stacks.items()}

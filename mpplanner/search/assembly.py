@@ -10,14 +10,11 @@ from mpplanner.search.job import Job
 
 
 def assemble(job: Job, options: Options, widths: Widths) -> Quantization:
-    constants = job.program.constants
     weights, biases = {}, {}
     for name, by_width in options.weights.items():
         rounded = by_width[widths[name]]
         weights[name] = Coded(rounded.coded.codes.cpu(), rounded.coded.grid.cpu())
-        if rounded.bias_shift is not None:
-            bias = options.layers[name].bias or ""
-            biases[bias] = (constants[bias] + rounded.bias_shift.view_as(constants[bias])).cpu()
+        biases |= {bias: value.cpu() for bias, value in rounded.biases.items()}
     choices = job.candidates.activations
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.tensors}
     rounded = frozenset(name for choice in choices for name in choice.rounded)

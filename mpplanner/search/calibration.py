@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 
-from mpplanner.data.samples import SampleStore
 from mpplanner.errors import ModelError
 from mpplanner.graph.model import Node
 from mpplanner.graph.ops import OPS
 from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice
 from mpplanner.quant.grid import Grid
-from mpplanner.quant.histogram import Histogram, fit_grid
+from mpplanner.quant.histogram import Histogram, fit_grid, has_outliers, relative_error
 from mpplanner.quant.layers import Layer, Use, find_layer
 from mpplanner.quant.moments import Moments
 from mpplanner.quant.rounding import Rounded, needs_compensation, round_constant
-from mpplanner.runnable.chunks import chunks
+from mpplanner.runnable.blocks import Block, cuts_within, split
+from mpplanner.runnable.program import Values
+from mpplanner.runnable.spool import Spool
 from mpplanner.search.formulation import Domain
 from mpplanner.search.job import Job
-from mpplanner.search.padding import Padding
+from mpplanner.search.padding import Padding, padding_masks
 
 _LARGEST_COVARIANCE = 16384  # columns; a wider layer is rounded to nearest
 _FEWEST_ROWS, _ROW_COLUMNS_CAP = 4096, 1024
@@ -34,35 +36,38 @@ class Options:
 
     weights: Mapping[str, Mapping[int, Rounded]]
     activations: Mapping[str, Mapping[int, Grid]]
-    layers: Mapping[str, Layer]  # by weight
-    histograms: Mapping[str, Histogram]  # by activation choice
+    errors: Mapping[str, Mapping[int, float]]  # each activation grid's relative squared error
     energies: Mapping[str, float]  # each head's mean squared length
+    outlying: Mapping[str, bool]  # whether each activation choice has outliers
 
 
 def calibrate(job: Job, domain: Domain) -> Options:
-    candidates = job.candidates
-    gatherer = _Gatherer(job, domain)
-    gatherer.gather(job.samples.calibration)
-    layers = {name: moments.layer for name, moments in gatherer.moments.items()}
-    sizes = {
-        choice.name: job.program.constants[choice.name].numel() for choice in candidates.weights
+    gatherer, weights = _Gatherer(job, domain), {}
+    chosen = {choice.name: choice for choice in job.candidates.weights}
+    advance = job.progress("Rounding", sum(job.program.constants[x].numel() for x in chosen))
+    for ready in gatherer.gather():
+        mine = {}
+        for index, name in enumerate(ready):
+            moments = gatherer.take(name, wanted=job.team.takes(index))
+            if job.team.takes(index):
+                mine[name] = (chosen[name], domain[name], moments)
+        rounded = {}
+        for name in list(mine):
+            rounded[name] = round_constant(job.program.constants, *mine.pop(name))
+            advance(job.program.constants[name].numel() * job.team.size)
+        for part in job.team.gather(rounded):
+            weights |= part
+    histograms, energies = gatherer.totals()
+    grids = _activation_grids(job, histograms)
+    errors = {
+        name: {bits: relative_error(histograms[name], grid) for bits, grid in by_width.items()}
+        for name, by_width in grids.items()
     }
-    advance = job.progress("Rounding", sum(sizes.values()))
-    weights = {}
-    for choice in candidates.weights:
-        weight, moments = (
-            job.program.constants[choice.name],
-            gatherer.moments.pop(choice.name, None),
-        )
-        weights[choice.name] = round_constant(weight, choice, domain[choice.name], moments)
-        advance(sizes[choice.name])
-    activations = _activation_grids(job, domain, gatherer.histograms)
-    return Options(weights, activations, layers, gatherer.histograms, gatherer.energies)
+    outlying = {name: has_outliers(histogram) for name, histogram in histograms.items()}
+    return Options({name: weights[name] for name in chosen}, grids, errors, energies, outlying)
 
 
-def _activation_grids(
-    job: Job, domain: Domain, histograms: Mapping[str, Histogram]
-) -> dict[str, dict[int, Grid]]:
+def _activation_grids(job: Job, histograms: Mapping[str, Histogram]) -> dict[str, dict[int, Grid]]:
     half_up = job.candidates.tpc.rounding == "half_up"
     # The largest scores are rare, so least squares would clip them; but they are the answer.
     answers = {x for head in job.heads if head.class_axis for x in (head.tensor, head.shown)}
@@ -77,7 +82,7 @@ def _activation_grids(
                 ),
                 half_up=half_up,
             )
-            for bits in domain[choice.name]
+            for bits in choice.bits
         }
         for choice in job.candidates.activations
     }
@@ -86,49 +91,99 @@ def _activation_grids(
 class _Gatherer:
     def __init__(self, job: Job, domain: Domain) -> None:
         self.job, candidates = job, job.candidates
-        self.histograms = {choice.name: Histogram() for choice in candidates.activations}
-        self.energies = {head.tensor: 0.0 for head in job.heads}
-        self.moments: dict[str, Moments] = {}
+        self._histograms = {choice.name: Histogram() for choice in candidates.activations}
+        self._energies = {head.tensor: 0.0 for head in job.heads}
+        self._moments: dict[str, Moments] = {}
         self._counted = {x: c.name for c in candidates.activations for x in _used(candidates, c)}
-        self._readers: dict[str, list[tuple[Moments, Use]]] = defaultdict(list)
-        generator = job.generator()
+        norms = (node for node in job.program.graph.nodes if node.op in ("layer_norm", "rms_norm"))
+        alone = {choice.name for choice in candidates.activations if len(choice.tensors) == 1}
+        self._normalized = {node.inputs[0] for node in norms} & alone
+        self._readers: dict[str, list[tuple[str, Use]]] = defaultdict(list)
         for choice in candidates.weights:
             _check_finite(choice, job.program.constants[choice.name])
             if (layer := find_layer(job.program.graph, choice.name)) is not None:
                 careful = any(needs_compensation(choice, bits) for bits in domain[choice.name])
                 rows = self._row_count(layer) if careful else 0
-                moments = Moments(layer, rows, len(job.samples.calibration), generator)
-                self.moments[choice.name] = moments
+                samples = len(job.samples.calibration)
+                self._moments[choice.name] = Moments(layer, rows, samples, job.seed)
                 for use in layer.uses:
-                    self._readers[use.node.inputs[0]].append((moments, use))
+                    self._readers[use.node.inputs[0]].append((choice.name, use))
 
-    def gather(self, store: SampleStore) -> None:
-        advance = self.job.progress("Calibrating", len(store))
-        for stacks in chunks(self.job.program, store):
-            observe = partial(self._observe, Padding.of(self.job.program.graph, stacks))
-            self.job.program.run(stacks, observe=observe, wanted=())
-            advance(len(next(iter(stacks.values()))))
-        for name, histogram in self.histograms.items():
-            if histogram.has_nan:
-                raise ModelError(
-                    f"The float model gives NaN at {name!r} on the calibration data. "
-                    "Check that the data is preprocessed as the model expects."
-                )
+    def gather(self) -> Iterator[list[str]]:
+        """Run block after block. After each, name the weights whose statistics are complete."""
+        job, store, blocks = self.job, self.job.samples.calibration, self._blocks()
+        advance = job.progress("Calibrating", len(store) * len(blocks) / job.team.size)
+        spans: list[range] = []
+
+        def run(block: Block, source: Iterable[tuple[range, Values]]) -> Iterator[Values]:
+            for span, stacks in source:
+                padding = Padding.of(job.program.graph, stacks)
+                yield block.run(stacks, observe=partial(self._observe, span, padding))
+                spans.extend([span] if block.is_first else [])
+                advance(len(span))
+
+        source, seen = job.share(store), set[str]()
+        waiting = {choice.name: set[str]() for choice in job.candidates.weights}
+        waiting |= {
+            n: {use.node.inputs[0] for use in x.layer.uses} for n, x in self._moments.items()
+        }
+        for block in blocks:
+            spool = Spool(run(block, source), job.program.device, job.memory / 8)
+            source = zip(spans, spool, strict=True)
+            seen |= block.made
+            self._check_numbers()
+            ready = [name for name, inputs in waiting.items() if inputs <= seen]
+            waiting = {name: inputs for name, inputs in waiting.items() if not inputs <= seen}
+            yield ready
+
+    def take(self, weight: str, wanted: bool) -> Moments | None:
+        """A weight's moments over every process's samples, for the process that wants them."""
+        if weight not in self._moments:
+            return None
+        parts = self.job.team.gather(self._moments.pop(weight))
+        return Moments.merged(parts) if wanted else None
+
+    def totals(self) -> tuple[dict[str, Histogram], dict[str, float]]:
+        """The histograms and the heads' energies, over every process's samples."""
+        (histograms, energies), *others = self.job.team.gather((self._histograms, self._energies))
+        for more_histograms, more_energies in others:
+            energies = {name: energies[name] + more_energies[name] for name in energies}
+            for name, histogram in histograms.items():
+                histogram.merge(more_histograms[name])
+        return histograms, energies
+
+    def _blocks(self) -> list[Block]:
+        program = self.job.program
+        sizes = [
+            sum(self._moments[name].bytes for x in step.outputs for name, _ in self._readers[x])
+            for step in program.steps
+        ]
+        return split(program, cuts_within(sizes, self.job.memory), padding_masks(program.graph))
+
+    def _check_numbers(self) -> None:
+        found = [name for name, histogram in self._histograms.items() if histogram.has_nan]
+        for name in itertools.chain(*self.job.team.gather(found)):
+            raise ModelError(
+                f"The float model gives NaN at {name!r} on the calibration data. "
+                "Check that the data is preprocessed as the model expects."
+            )
 
     def _row_count(self, layer: Layer) -> int:
         if layer.columns > _LARGEST_COVARIANCE:
             return 0
         return max(_FEWEST_ROWS, self.job.effort.rows * min(layer.columns, _ROW_COLUMNS_CAP))
 
-    def _observe(self, padding: Padding, name: str, stack: torch.Tensor) -> torch.Tensor:
+    def _observe(
+        self, span: range, padding: Padding, name: str, stack: torch.Tensor
+    ) -> torch.Tensor:
         real = padding.without(stack)
         if name in self._counted:
-            self.histograms[self._counted[name]].add(real)
-        if name in self.energies:
-            squares = float(real.double().square().sum())
-            self.energies[name] += squares / len(self.job.samples.calibration)
-        for moments, use in self._readers.get(name, ()):
-            moments.add(use, stack if use.window else real, len(stack))
+            self._histograms[self._counted[name]].add(real, name in self._normalized)
+        if name in self._energies:
+            squares = float(torch.linalg.vector_norm(real, dim=-1).double().square().sum())
+            self._energies[name] += squares / len(self.job.samples.calibration)
+        for weight, use in self._readers.get(name, ()):
+            self._moments[weight].add(use, stack if use.window else real, span)
         return stack
 
 

@@ -6,6 +6,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Literal
 
+from mpplanner import units
 from mpplanner.errors import ArgumentError
 
 
@@ -15,12 +16,14 @@ class Effort:
     rows: int  # per covariance, for each of its columns
     probes: int  # backward passes per scoring sample
     finalists: int  # solver plans that are run whole
+    tries_ranges: bool = True  # whether scores also choose among activation ranges
+    refines: bool = False  # whether the chosen plan is fitted again, block by block
 
 
 EFFORTS = {
-    "fast": Effort(samples=256, rows=2, probes=1, finalists=1),
-    "default": Effort(samples=1024, rows=8, probes=1, finalists=3),
-    "thorough": Effort(samples=4096, rows=32, probes=4, finalists=8),
+    "fast": Effort(samples=256, rows=2, probes=1, finalists=1, tries_ranges=False),
+    "default": Effort(samples=1024, rows=8, probes=1, finalists=2),
+    "thorough": Effort(samples=4096, rows=8, probes=3, finalists=4, refines=True),
 }
 
 
@@ -35,6 +38,11 @@ class SearchConfig:
     device_limits: whether the target's own memories bind, beside the budget.
     progress: whether to draw progress bars on standard error.
     loss: what the outputs are: "kl" for class scores, "mse" for other values, or "auto".
+    memory_limit: for what calibration and scoring hold beside the weights. Where the whole model
+        would need more, they go through it a block at a time.
+    cache: whether rounded weights and scores are kept on disk, for later budgets.
+    distributed: whether the processes of torchrun or torch.distributed share the work. They must
+        then all search together, on the same data.
     """
 
     effort: Literal["fast", "default", "thorough"] = "default"
@@ -45,6 +53,9 @@ class SearchConfig:
     device_limits: bool = True
     progress: bool = False
     loss: Literal["auto", "kl", "mse"] = "auto"
+    memory_limit: int | str = "1 GiB"
+    cache: bool = True
+    distributed: bool = True
 
     def __post_init__(self) -> None:
         samples, seconds = self.max_samples, self.time_limit
@@ -60,10 +71,16 @@ class SearchConfig:
                 seconds is None or (isinstance(seconds, int | float) and seconds >= 0),
                 "a number of seconds or None",
             ),
+            "memory_limit": (memory_bytes(self) > 0, "a size such as '2 GiB'"),
         }
         for name, (valid, wanted) in checks.items():
             if not valid:
                 raise ArgumentError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+
+
+def memory_bytes(config: SearchConfig) -> float:
+    amount = units.parse(config.memory_limit, units.BYTES, "memory_limit")
+    return 0 if amount is None or isinstance(amount, units.Percentage) else amount
 
 
 def sample_limit(config: SearchConfig) -> int:

@@ -60,7 +60,9 @@ def find_reach(meter: Meter, limits: Sequence[Limit], clock: Clock) -> Reach:
         )
     raise InfeasibleBudgetError(
         f"{stated} can each be met, but not together: the widths that lower one raise another. "
-        "Raise one of them.",
+        + " ".join(
+            _trade(stages[-1], x, limits, w, clock) for x, w in zip(limits, lowest, strict=True)
+        ),
         minimum(meter),
     )
 
@@ -142,6 +144,21 @@ def _any_widths(
     return None, False
 
 
+def _trade(
+    stage: Formulation, limit: Limit, limits: Sequence[Limit], lowest: Widths, clock: Clock
+) -> str:
+    """How far `limit` has to rise for the others to hold."""
+    from mpplanner.search import ilp
+
+    others = [other for other in limits if other is not limit]
+    problem = stage.problem([stage.row(other, stage.narrowest) for other in others])
+    found = ilp.minimize(problem, stage.row(limit, stage.narrowest), clock).assignment
+    text = f"{limit.title} alone can go down to {limit.show(limit.used(lowest))}"
+    if found is not None and keeps(stage.candidates, others, widths := stage.widths(found)):
+        text += f"; raised to {limit.show(limit.used(widths))}, it lets every limit hold"
+    return f"{text}."
+
+
 def _heaviest(limit: Limit, widths: Widths) -> dict[str, float]:
     parts = limit.meter.measure(widths).parts(limit.metric)
     return {name: parts[name] for name in sorted(parts, key=lambda name: -parts[name])[:3]}
@@ -157,5 +174,17 @@ def _explain(limit: Limit, widths: Widths) -> str:
     return (
         f"{limit.title} of {limit.show(limit.amount)} cannot be met: the least that the allowed "
         f"widths reach is {least}{where}. The largest parts are {', '.join(parts)}. "
-        f"To fit, {raise_it}, allow narrower widths, or use {smaller}."
+        f"To fit, {raise_it}, {_narrowing(limit)}or use {smaller}."
     )
+
+
+def _narrowing(limit: Limit) -> str:
+    """What keeps the widths from going lower, as a step that the user can take."""
+    candidates = limit.meter.model.candidates
+    by_metric = {RUTarget.WEIGHTS: candidates.weights, RUTarget.ACTIVATION: candidates.activations}
+    choices = list(by_metric.get(limit.metric, candidates.choices.values()))
+    if any(choice.ruled for choice in choices):
+        return "allow narrower widths in the rules, "
+    if any(x.reason == "file" and min(x.spec.bits) < x.base for x in choices):
+        return "run a search, which can narrow the widths that this file stores, "
+    return ""

@@ -14,7 +14,7 @@ from mpplanner.search.scores import Sensitivities
 from mpplanner.search.solving import Chosen, Solver
 
 # A uniform plan whose summed score is this many times the solver's is not worth a run.
-_HOPELESS = 4.0
+_HOPELESS = 2.0
 
 
 def choose_finalists(

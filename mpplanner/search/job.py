@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,14 +11,17 @@ import torch
 
 from mpplanner.data.binding import Signature
 from mpplanner.data.feed import Feed
-from mpplanner.data.samples import Samples, collect
-from mpplanner.errors import ArgumentError, first_line
+from mpplanner.data.plausibility import warn_if_implausible
+from mpplanner.data.samples import Samples, SampleStore, collect
+from mpplanner.errors import ArgumentError, DataError, first_line
 from mpplanner.hardware.choices import Candidates
 from mpplanner.readers.source import Source
-from mpplanner.runnable.program import Program
-from mpplanner.search.config import EFFORTS, Effort, SearchConfig, sample_limit
+from mpplanner.runnable.chunks import numbered_chunks
+from mpplanner.runnable.program import Program, Values
+from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes, sample_limit
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
+from mpplanner.search.team import Team, join_team
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +34,18 @@ class Job:
     effort: Effort
     seed: int
     progress: Progress
+    memory: float  # bytes for statistics and for retained activations
+    cached: bool
+    team: Team
 
-    def generator(self) -> torch.Generator:
+    def generator(self, stream: int = 0) -> torch.Generator:
         """A private source of randomness: the global one is never touched."""
-        return torch.Generator().manual_seed(self.seed)
+        return torch.Generator().manual_seed(zlib.crc32(f"{self.seed} {stream}".encode()))
+
+    def share(self, store: SampleStore, retained: bool = False) -> Iterator[tuple[range, Values]]:
+        """The chunks that fall to this process, each with the numbers of its samples."""
+        every = enumerate(numbered_chunks(self.program, store, retained))
+        return (chunk for index, chunk in every if self.team.takes(index))
 
 
 @contextlib.contextmanager
@@ -51,10 +63,29 @@ def start_job(
         program = source.program().to(config.device)
     heads = find_heads(program.graph, config.loss)
     # A DataLoader or the model may draw from the global generator, which is left as it was found.
-    with torch.random.fork_rng(devices=[]), bars(config.progress) as progress:
+    with (
+        torch.random.fork_rng(devices=[]),
+        join_team(config.distributed) as team,
+        bars(config.progress and not team.rank) as progress,
+    ):
         batches = feed.batches(source.signature)
         samples = collect(batches, program.graph, sample_limit(config), config.seed)
-        effort = EFFORTS[config.effort]
+        if len(set(team.gather(samples.digest))) > 1:
+            raise DataError(
+                "The processes were given different samples. Give each the same data, in the "
+                "same order, and they will share it out; or set distributed=False."
+            )
+        warn_if_implausible(next(samples.calibration.chunks(16)), program.graph, source.values)
         yield Job(
-            candidates, program, source.signature, samples, heads, effort, config.seed, progress
+            candidates=candidates,
+            program=program,
+            signature=source.signature,
+            samples=samples,
+            heads=heads,
+            effort=EFFORTS[config.effort],
+            seed=config.seed,
+            progress=progress,
+            memory=memory_bytes(config),
+            cached=config.cache,
+            team=team,
         )

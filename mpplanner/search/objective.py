@@ -11,6 +11,8 @@ from mpplanner.errors import ModelError
 from mpplanner.graph.model import Graph
 
 _TINY = 1e-30
+_SURE_MARGIN = 3.0  # between the two best class scores
+_MOST_IN_DOUBLE = 2**20  # over more values than this, float32 rounding averages out
 _AFTER_SOFTMAX = ("reshape", "transpose", "cast", "quantize", "dequantize")
 _AFTER_LOGITS = (*_AFTER_SOFTMAX, "avg_pool", "mean", "add", "mul", "div", "slice", "batch_norm")
 
@@ -28,14 +30,18 @@ class Head:
         signs = torch.randint(2, stack.shape, generator=generator).to(stack).mul_(2).sub_(1)
         if self.class_axis is None:
             return signs * math.sqrt(2 / max(energy, _TINY))
-        shares = stack.softmax(self.class_axis)
-        noise = shares.sqrt() * signs
+        # A sure answer has next to no curvature, which would leave the scores to a few unsure ones.
+        best, second = stack.topk(2, self.class_axis).values.split(1, self.class_axis)
+        softness = ((best - second) / _SURE_MARGIN).clamp(1, 1e6)
+        shares = (stack / softness).softmax(self.class_axis)
+        noise = shares.sqrt() * signs / softness
         probe = noise - shares * noise.sum(self.class_axis, keepdim=True)
         return probe / math.sqrt(stack[0].numel() / stack.shape[self.class_axis])
 
     def loss_parts(self, exact: torch.Tensor, changed: torch.Tensor) -> tuple[float, float]:
         """A sum and what to divide it by, both to be added up over chunks."""
-        exact, changed = exact.double(), changed.double()
+        if exact.numel() <= _MOST_IN_DOUBLE:
+            exact, changed = exact.double(), changed.double()
         if self.class_axis is None:
             return float((changed - exact).square().sum()), float(exact.square().sum())
         wanted, found = exact.log_softmax(self.class_axis), changed.log_softmax(self.class_axis)

@@ -13,6 +13,16 @@ from mpplanner.runnable.program import Values
 _CONVENTIONS = {"attention_mask": True, "padding_mask": False}
 
 
+def padding_masks(graph: Graph) -> dict[str, bool]:
+    """The inputs that tell tokens from padding, each with its convention."""
+    return {
+        name: marks_real
+        for name in graph.inputs
+        for ending, marks_real in _CONVENTIONS.items()
+        if name.endswith(ending) and graph.tensors[name].shape[:-1] == (1,)
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Padding:
     """The real tokens of some samples. Without a mask, all of them."""
@@ -21,14 +31,11 @@ class Padding:
 
     @classmethod
     def of(cls, graph: Graph, inputs: Values) -> Padding:
-        for name in graph.inputs:
-            tensor = graph.tensors[name]
-            for ending, marks_real in _CONVENTIONS.items():
-                if name.endswith(ending) and len(tensor.shape) == 2 and tensor.shape[0] == 1:
-                    mask = inputs[name][:, 0]
-                    # An additive mask has zeros for its real tokens, whatever it is called.
-                    real = mask == 0 if not marks_real or (mask < 0).any() else mask != 0
-                    return cls(real if real.any() and not real.all() else None)
+        for name, marks_real in padding_masks(graph).items():
+            mask = inputs[name][:, 0]
+            # An additive mask has zeros for its real tokens, whatever it is called.
+            real = mask == 0 if not marks_real or (mask < 0).any() else mask != 0
+            return cls(real if real.any() and not real.all() else None)
         return cls(None)
 
     def without(self, stack: torch.Tensor) -> torch.Tensor:

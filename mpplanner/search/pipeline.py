@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -14,6 +15,7 @@ from mpplanner.errors import ArgumentError
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
+from mpplanner.search import cache, outliers
 from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import calibrate
 from mpplanner.search.fidelity import Fidelity
@@ -21,7 +23,7 @@ from mpplanner.search.finalists import choose_finalists
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
 from mpplanner.search.measuring import Bench, measure
-from mpplanner.search.scores import measure_sensitivities
+from mpplanner.search.scores import score
 from mpplanner.search.solving import Chosen, Solver
 
 Evaluate = Callable[[torch.nn.Module], float]
@@ -47,15 +49,33 @@ class Study:
     def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None) -> None:
         self.job, self.evaluate = job, evaluate
         self.bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
-        variables = {name: options for name, options in domain.items() if len(options) > 1}
         with _own_mode():
-            self.options = calibrate(job, domain)
-            self.sensitivities = measure_sensitivities(job, self.options, variables)
+            self.options, self.sensitivities = _findings(job, domain)
+        suspects = outliers.suspects(job.candidates, self.options, domain)
+        self._outlying = outliers.harmful(suspects, domain, self.sensitivities.scores())
+        self._widens: bool | None = None
+
+    def opened(self, solver: Solver) -> Solver:
+        """The solver, with room for outliers if there is a budget and measurement shows a need."""
+        if not self._outlying or self._widens is False:
+            return solver
+        wider, scores = solver.opened(self._outlying), self.sensitivities.scores()
+        if self._widens is None:
+            outcomes = self.outcomes([solver.best(scores), wider.best(scores)])
+            base, wide = (outcome.fidelity.loss for outcome in outcomes)
+            needed = wide < outliers.WORTHWHILE_SHARE * base
+            self._widens = needed and any(limit.memory is None for limit in solver.limits)
+            if needed:
+                warnings.warn(
+                    outliers.warning(self._outlying, base, wide, self._widens), stacklevel=5
+                )
+        return wider if self._widens else solver
 
     def best(self, solver: Solver) -> Outcome:
         """The finalist that does best on the held-out samples, or by the user's metric."""
         count, seed = self.job.effort.finalists, self.job.seed
-        outcomes = self.outcomes(choose_finalists(solver, self.sensitivities, count, seed))
+        finalists = choose_finalists(self.opened(solver), self.sensitivities, count, seed)
+        outcomes = self.outcomes(finalists)
         return min(outcomes, key=lambda outcome: self._rank(outcome.fidelity))
 
     def outcomes(self, plans: Sequence[Chosen]) -> list[Outcome]:
@@ -97,6 +117,20 @@ class Study:
         """Accuracy on a few labels is too coarse to choose by; the user's own metric is not."""
         metric = fidelity.metric if self.evaluate and fidelity.metric is not None else 0.0
         return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
+
+
+def _findings(job: Job, domain: Domain) -> cache.Findings:
+    path = cache.entry_path(job, domain) if job.cached else None
+    found = cache.read(path, job.program.device) if path else None
+    if all(job.team.gather(found is not None)) and found is not None:
+        return found
+    options = calibrate(job, domain)
+    variables = {name: widths for name, widths in domain.items() if len(widths) > 1}
+    variables |= outliers.suspects(job.candidates, options, domain)
+    found = score(job, options, variables)
+    if path is not None:
+        cache.write(path, found)
+    return found
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from mpplanner.hardware.choices import Widths
 from mpplanner.resources.limits import Limit
 from mpplanner.search import ilp
 from mpplanner.search.feasibility import Reach
-from mpplanner.search.formulation import Scores
+from mpplanner.search.formulation import Domain, Formulation, Scores
 from mpplanner.search.problem import Clock, Row, constant, total
 
 _MOST_REPAIRS = 12
@@ -46,6 +46,11 @@ class Solver:
                     unmodelled = limit.used(widths) - row.at(widths)
                     margins[index] = max(unmodelled, margins[index] * (1.1 if attempt < 6 else 2))
         return Chosen(self.witness, False)
+
+    def opened(self, more: Domain) -> Solver:
+        """The same problem with more widths for some choices."""
+        formulation = Formulation(self.formulation.candidates, {**self.formulation.domain, **more})
+        return Solver(Reach(formulation, self.witness), self.limits, self.clock)
 
     def _row(self, limit: Limit) -> Row:
         """On the schedule of the base widths, unless only the witness's own schedule fits."""

@@ -88,7 +88,7 @@ class Sweep:
         """One point for each distinct plan, under the smallest budget that gives it."""
         scores, distinct = study.sensitivities.scores(), {}
         for budget in sorted(budgets, reverse=True):
-            chosen = self.solvers[budget].best(scores)
+            chosen = study.opened(self.solvers[budget]).best(scores)
             distinct[frozenset(chosen.widths.items())] = (budget, chosen)
         kept, plans = zip(*distinct.values(), strict=True)
         return sorted(zip(kept, study.outcomes(plans), strict=True), key=self._used)

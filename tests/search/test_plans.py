@@ -144,7 +144,7 @@ def test_the_same_call_gives_the_same_plan_even_in_inference_mode(plan):
 
 
 def test_progress_goes_to_standard_error_when_asked_for(graph, capsys):
-    mp.search(graph, DATA, config=mp.SearchConfig(progress=True))
+    mp.search(graph, DATA, config=mp.SearchConfig(progress=True, cache=False))
     printed = capsys.readouterr()
     assert not printed.out and "Calibrating" in printed.err
 
