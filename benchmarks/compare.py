@@ -1,210 +1,126 @@
 """Accuracy, time and memory of mpplanner beside its peers, each in a process of its own.
 
-    python benchmarks/compare.py --data PICTURES --model resnet18.a1_in1k --weights 50%
+    python benchmarks/compare.py --data DATA --peers-python PYTHON [ROW ...]
 
-PICTURES is a folder of ImageNet pictures whose names start with their three-digit label. The first
-128 of a fixed shuffle calibrate, and the rest score. For `--model resnet8`, --data is
-the folder that holds onnx/ and samples/. Accounting is nominal and device limits are
-off. MCT needs older packages than we do: install it elsewhere and pass --mct-python.
+DATA holds imagenet-samples/, onnx/, samples/ and text/. PYTHON is an environment that has MCT and
+NNCF as well as this package. The rows are in peers/rows.py; all of them take about 90 minutes.
 """
 
 import argparse
-import importlib
+import functools
+import hashlib
 import json
-import random
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
-import resnet8
 import torch
-from PIL import Image
+from peers import chart, tasks
+from peers.rows import ROWS
 
 import mpplanner as mp
 
-CALIBRATION = 128
-IMPORTS = {"mct": ["model_compression_toolkit"], "float": []}
-OUR_IMPORTS = ["mpplanner.api", "mpplanner.plan", "mpplanner.search.ilp"]
+TITLES = {"mct": "MCT", "nncf": "NNCF"}
 
 
-def load_model(options):
-    import timm
+class Bench:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
 
-    return timm.create_model(options.model, pretrained=True).eval()
+    def run(self, task, name, **settings):
+        """One contender's result. Rows that share a contender share its run."""
+        job = json.dumps([task, str(self.options.data.resolve()), name, settings], sort_keys=True)
+        path = self.folder.resolve() / f"{hashlib.sha256(job.encode()).hexdigest()[:16]}.pt"
+        if not path.exists():
+            python = self.options.peers_python if name in TITLES else sys.executable
+            command = [python, "-m", "peers.contenders", job, path]
+            done = subprocess.run(command, capture_output=True, cwd=Path(__file__).parent)
+            if done.returncode:
+                sys.exit(f"{job} failed:\n{done.stderr.decode()[-3000:]}")
+        return torch.load(path, weights_only=True)
 
+    def contenders(self, row):
+        """Each title with its result."""
+        graph = _graph(row.task, self.options.data, row.target, row.accounting, *row.rule.items())
+        limits = mp.analyze(graph, target_ru=mp.ResourceUtilization(**row.budget)).budget
+        ours = functools.partial(
+            self.run, row.task, "mpplanner", target=row.target, accounting=row.accounting
+        )
+        yield "mpplanner", ours(budget=row.budget, rule=row.rule, effort=row.effort)
+        for weight, activation in _widest_uniform(graph, limits, row.rule):
+            rule = row.rule | {"weight_bits": weight, "activation_bits": activation}
+            title = f"uniform W{weight}" + ("" if activation == "float" else f"A{activation}")
+            yield title, ours(budget={}, rule=rule, effort="default")
+        if row.peer and self.options.peers_python:
+            settings = dict(row.peer_settings)
+            if row.peer == "mct":
+                settings["weights_memory"] = limits.weights_memory
+                settings["tuning_epochs"] = self.options.mct_tuning
+            yield TITLES[row.peer], self.run(row.task, row.peer, **settings)
 
-def pictures(options, model, part):
-    """Batches of (pictures, labels)."""
-    paths = sorted(Path(options.data).glob("*.jpg"))
-    random.Random(0).shuffle(paths)
-    paths = paths[:CALIBRATION] if part == "calibration" else paths[CALIBRATION:][: options.scoring]
-    mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-    for start in range(0, len(paths), 16):
-        names = paths[start : start + 16]
-        pixels = torch.tensor(np.stack([np.array(Image.open(x).convert("RGB")) for x in names]))
-        batch = (pixels.permute(0, 3, 1, 2).contiguous() / 255 - mean) / std
-        yield batch, torch.tensor([int(name.name[:3]) for name in names])
-
-
-def is_resnet8(options):
-    return options.model == "resnet8"
-
-
-def planned_model(options):
-    return resnet8.load_file(options) if is_resnet8(options) else load_model(options)
-
-
-def budget(options):
-    return mp.ResourceUtilization(options.weights, options.activations, bops=options.bops)
-
-
-def run_mpplanner(options, model, batches, rules=()):
-    config = mp.SearchConfig(device_limits=False, effort=options.effort, seed=options.seed)
-    plan = mp.search(
-        model,
-        batches,
-        options.target,
-        budget(options),
-        config=config,
-        accounting="nominal",
-        rules=rules,
-    )
-    assert plan.budget.is_satisfied_by(plan.resource_utilization)
-    return plan.apply(), plan.resource_utilization.to_dict()
-
-
-def run_uniform(options, model, batches, weight_bits, activation_bits):
-    rule = mp.Rule("*", weight_bits=weight_bits, activation_bits=activation_bits)
-    return run_mpplanner(options, model, batches, [rule])
+    def records(self, name):
+        row = ROWS[name]
+        exact = self.run(row.task, "float")
+        wanted = exact["logits"].double().log_softmax(1)
+        for title, result in self.contenders(row):
+            found = result.pop("logits").double().log_softmax(1)
+            kl = float((wanted.exp() * (wanted - found)).sum(1).mean())
+            yield {"row": name, "title": title, "kl": kl, "float": exact["metric"], **result}
 
 
-def run_mct(options, model, batches, weights_memory):
-    import model_compression_toolkit as mct
-
-    quantized, info = mct.ptq.pytorch_post_training_quantization(
-        model,
-        lambda: ([batch] for batch in batches),
-        target_resource_utilization=mct.core.ResourceUtilization(weights_memory=weights_memory),
-        core_config=mct.core.CoreConfig(
-            mixed_precision_config=mct.core.MixedPrecisionQuantizationConfig()
-        ),
-        target_platform_capabilities=mct.get_target_platform_capabilities("1.0", "imx500"),
-    )
-    return quantized, {"weights_memory": int(info.final_resource_utilization.weights_memory)}
+@functools.lru_cache(1)
+def _graph(title, data, target, accounting, *rule):
+    task = tasks.load(title, data)
+    batch, _ = next(iter(task.batches("calibration")))
+    rules = [mp.Rule("*", **dict(rule))] if rule else []
+    return mp.prepare(task.planned(), [batch], target, accounting=accounting, rules=rules)
 
 
-RUNS = {
-    "float": lambda options, model, batches: (model, {}),
-    "mpplanner": run_mpplanner,
-    "uniform": run_uniform,
-    "mct": run_mct,
-}
-
-
-def work(options):
-    """One contender: time it from float module to quantized module, then save its logits."""
-    name, arguments, folder = json.loads(options.worker)
-    load, read = (
-        (resnet8.load_model, resnet8.pictures) if is_resnet8(options) else (load_model, pictures)
-    )
-    model = load(options) if name in ("float", "mct") else planned_model(options)
-    batches = [batch for batch, _ in read(options, model, "calibration")]
-    for module in IMPORTS.get(name, OUR_IMPORTS):  # importing is not timed
-        importlib.import_module(module)
-    start = time.perf_counter()
-    quantized, usage = RUNS[name](options, model, batches, *arguments)
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    with torch.no_grad():
-        pairs = [(quantized(x), y) for x, y in read(options, model, "scoring")]
-    logits, labels = (torch.cat(column) for column in zip(*pairs, strict=True))
-    result = {"logits": logits, "labels": labels, "seconds": seconds, "peak": peak, "usage": usage}
-    torch.save(result, Path(folder) / "result.pt")
-
-
-def launch(options, name, *arguments):
-    python = options.mct_python if name == "mct" else sys.executable
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            python,
-            __file__,
-            *sys.argv[1:],
-            "--worker",
-            json.dumps([name, arguments, folder]),
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
-        return torch.load(Path(folder) / "result.pt", weights_only=True)
-
-
-def uniform_widths(graph, limits):
+def _widest_uniform(graph, limits, rule):
     """The (weight, activation) widths that fit, less those that another beats in both."""
+    activations = [rule["activation_bits"]] if "activation_bits" in rule else [16, 8, 4]
     fitting = []
-    for pair in ((weight, activation) for weight in (8, 4, 2) for activation in (16, 8, 4)):
+    for weight, activation in ((w, a) for w in (8, 4, 2) for a in activations):
+        rules = [mp.Rule("*", **rule | {"weight_bits": weight, "activation_bits": activation})]
         try:
-            rules = [mp.Rule("*", weight_bits=pair[0], activation_bits=pair[1])]
-            if not mp.requires_mixed_precision(graph, limits, rules=rules):
-                fitting.append(pair)
+            fits = not mp.requires_mixed_precision(graph, limits, rules=rules)
         except mp.TargetError:
             continue
-    return [
-        p for p in fitting if not any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in fitting)
-    ]
+        if fits and not any(w >= weight and a >= activation for w, a in fitting):
+            fitting.append((weight, activation))
+    return fitting
 
 
-def contenders(options):
-    graph = mp.prepare(planned_model(options), tpc=options.target, accounting="nominal")
-    limits = mp.analyze(graph, target_ru=budget(options)).budget
-    print(f"{options.model} on {options.target}, budget {limits.to_dict()}")
-    yield "mpplanner", "mpplanner", ()
-    for pair in uniform_widths(graph, limits) if "uniform" in options.beside else ():
-        yield f"uniform W{pair[0]}A{pair[1]}", "uniform", pair
-    if "mct" in options.beside:
-        yield "MCT", "mct", (limits.weights_memory,)
+def _line(record):
+    return (
+        "| {row} | {title} | {kl:.4f} | {metric:.2f} | {float:.2f} | {bytes:,} | {seconds:.1f} | "
+    ).format(**record) + f"{record['peak'] / 1e9:.2f} |"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True)
-    parser.add_argument("--model", default="resnet18.a1_in1k")
-    parser.add_argument("--target", default="imx500@1.0")
-    parser.add_argument("--weights", default="50%")
-    parser.add_argument("--activations")
-    parser.add_argument("--bops")
-    parser.add_argument("--effort", default="default")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--scoring", type=int, help="Score on only this many pictures.")
-    parser.add_argument(
-        "--beside", nargs="*", choices=["mct", "uniform"], default=["mct", "uniform"]
-    )
-    parser.add_argument("--mct-python", default=sys.executable)
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--peers-python", help="Without it, the peers are left out.")
+    parser.add_argument("--mct-tuning", type=int, default=0, metavar="EPOCHS")
+    parser.add_argument("--keep", type=Path, help="Keep the runs in this folder, and resume from it.")
+    parser.add_argument("--chart", type=Path, help="An SVG file to write.")
     options = parser.parse_args()
-    if options.worker:
-        return work(options)
-    if "mct" in options.beside and (
-        options.target != "imx500@1.0" or options.activations or options.bops
-    ):
-        parser.error("MCT is compared on imx500@1.0, under a budget for weights alone.")
-
-    exact = launch(options, "float")
-    wanted = exact["logits"].double().log_softmax(1)
-    top_1 = (exact["logits"].argmax(1) == exact["labels"]).float().mean()
-    print(f"Float top-1 {top_1:.1%} on {len(wanted)} pictures")
-    for title, name, arguments in contenders(options):
-        result = launch(options, name, *arguments)
-        kl = (wanted.exp() * (wanted - result["logits"].double().log_softmax(1))).sum(1).mean()
-        top_1 = (result["logits"].argmax(1) == result["labels"]).float().mean()
-        print(
-            f"{title:14} KL {kl:.4f}  top-1 {top_1:.1%}  {result['seconds']:6.1f} s  "
-            f"{result['peak'] / 1e9:.2f} GB  {result['usage']}",
-            flush=True,
-        )
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"There is no row {unknown.pop()}.")
+    print("| Row | Contender | KL | Metric | In float | Weights, B | Seconds | Peak, GB |")
+    print("|---|---|" + "--:|" * 6)
+    records = []
+    with tempfile.TemporaryDirectory() as temporary:
+        bench = Bench(options, options.keep or Path(temporary))
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        for name in options.rows or ROWS:
+            for record in bench.records(name):
+                records.append(record)
+                print(_line(record), flush=True)
+    if options.chart:
+        options.chart.write_text(chart.svg(records))
 
 
 if __name__ == "__main__":

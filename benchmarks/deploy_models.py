@@ -7,12 +7,11 @@ resnet18.a1_in1k, and otherwise with random weights, which serve to show sizes.
 
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
-import compare
 import numpy as np
 import timm
 import torch
+from peers import tasks
 from PIL import Image
 
 MLPERF = {
@@ -37,12 +36,12 @@ class Case:
 def load(name, data, most_tested=1000):
     data = Path(data)
     if name not in MLPERF:
-        options = SimpleNamespace(model=name, data=data / "imagenet-samples", scoring=most_tested)
         torch.manual_seed(0)
         model = timm.create_model(name, pretrained="." in name).eval()
+        task = tasks.ImageNet(data, name)
         calibration, test = (
-            [torch.cat(column).numpy() for column in zip(*batches, strict=True)]
-            for batches in (compare.pictures(options, model, p) for p in ("calibration", "test"))
+            [torch.cat(column).numpy()[:most] for column in zip(*task.batches(part), strict=True)]
+            for part, most in (("calibration", None), ("scoring", most_tested))
         )
         if "." in name:
             return Case(model, calibration[0], *test)

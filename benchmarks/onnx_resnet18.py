@@ -1,8 +1,8 @@
 """Export a plan for ResNet-18 from PyTorch, and compare the file with the plan.
 
-    python benchmarks/onnx_resnet18.py --data PICTURES
+    python benchmarks/onnx_resnet18.py --data DATA
 
-PICTURES is as for compare.py. The file is run on pictures that the search did not read.
+DATA is as for compare.py. The file is run on pictures that the search did not read.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from compare import load_model, pictures
+from peers import tasks
 
 import mpplanner as mp
 
@@ -21,21 +21,21 @@ LEVELS = onnxruntime.GraphOptimizationLevel
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", required=True)
+    parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", default="resnet18.a1_in1k")
     parser.add_argument("--weights", default="50%")
     parser.add_argument("--scoring", type=int, default=400)
     options = parser.parse_args()
-    model = load_model(options)
+    task = tasks.ImageNet(options.data, options.model)
     budget = mp.ResourceUtilization(weights_memory=options.weights)
-    plan = mp.search(model, list(pictures(options, model, "calibration")), "generic", budget)
+    plan = mp.search(task.module(), list(task.batches("calibration")), "generic", budget)
     with tempfile.TemporaryDirectory() as folder:
         result = plan.export(Path(folder) / "model.onnx")
         content = result.path.read_bytes()
     planned = plan.resource_utilization.weights_memory
     print(f"Planned {planned:,} B, file {len(content):,} B: {len(content) / planned - 1:+.2%}")
 
-    batches = [batch for batch, _ in pictures(options, model, "scoring")]
+    batches = [batch for batch, _ in task.batches("scoring")][: options.scoring // 16]
     module = plan.apply()
     with torch.no_grad():
         expected = np.concatenate([module(batch).argmax(1) for batch in batches])

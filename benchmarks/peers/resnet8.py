@@ -1,22 +1,17 @@
-"""MLPerf Tiny's ResNet-8, for compare.py: as its ONNX file, and rebuilt in PyTorch for MCT.
+"""MLPerf Tiny's ResNet-8: as its ONNX file, and rebuilt in PyTorch for MCT.
 
 Both end at the logits. A target that rounds the final softmax to 8 bits turns small probabilities
 into zeros, of which no KL can be taken.
 """
 
-from pathlib import Path
-
-import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import nn
 
-CALIBRATION = 256
 
-
-def load_file(options):
-    model = onnx.load(Path(options.data) / "onnx" / "mlperf_resnet8.onnx")
+def load_file(data):
+    model = onnx.load(data / "onnx" / "mlperf_resnet8.onnx")
     softmax = model.graph.node.pop()
     assert softmax.op_type == "Softmax"
     model.graph.output[0].name = softmax.input[0]
@@ -57,15 +52,3 @@ def _layer(node, stored):
         layer = nn.Conv2d(inputs, outputs, size, stride, 0 if pads else size // 2)
     layer.load_state_dict({"weight": weight, "bias": bias})
     return nn.Sequential(*pads, layer)
-
-
-def load_model(options):
-    return Rebuilt(load_file(options).graph).eval()
-
-
-def pictures(options, model, part):
-    files = [np.load(path) for path in (Path(options.data) / "samples").glob("cifar10_*.npz")]
-    files.sort(key=lambda file: -len(file["y"]))
-    rows = slice(CALIBRATION) if part == "calibration" else slice(CALIBRATION, None)
-    x, y = (torch.tensor(np.concatenate([file[key] for file in files])[rows]) for key in "xy")
-    return zip(x.float().split(32), y.split(32), strict=True)

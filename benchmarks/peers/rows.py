@@ -1,0 +1,52 @@
+"""What is compared. Accounting is nominal and device limits are off, unless a row says otherwise."""
+
+from dataclasses import dataclass, field
+
+# NNCF's settings, by bits per weight with scales. Each was the best of those that we tried.
+_DATA_AWARE = {"mode": "int4_asym", "all_layers": True, "awq": True, "scale_estimation": True}
+
+
+@dataclass(frozen=True)
+class Row:
+    task: str
+    target: str
+    budget: dict
+    peer: str | None = None
+    peer_settings: dict = field(default_factory=dict)
+    effort: str = "default"
+    accounting: str = "nominal"
+    rule: dict = field(default_factory=dict)
+
+
+def _beside_mct(task, weights, effort="default"):
+    return Row(task, "imx500@1.0", {"weights_memory": weights}, "mct", effort=effort)
+
+
+def _language(bits, **nncf):
+    """Deployed accounting, so that the scales are paid for. Activations stay float."""
+    budget = {"weights_memory": f"{100 * bits / 8}%"}
+    rule = {"activation_bits": "float", "group_size": 128}
+    settings = _DATA_AWARE | nncf
+    return Row("DistilGPT2", "generic", budget, "nncf", settings, "default", "deployed", rule)
+
+
+ROWS = {
+    "resnet8-50": _beside_mct("ResNet-8", "50%"),
+    "resnet8-40": _beside_mct("ResNet-8", "40%"),
+    "resnet18-65": _beside_mct("ResNet-18", "65%"),
+    "resnet18-50": _beside_mct("ResNet-18", "50%"),
+    "resnet18-40": _beside_mct("ResNet-18", "40%"),
+    "resnet18-50-fast": _beside_mct("ResNet-18", "50%", "fast"),
+    "resnet18-50-thorough": _beside_mct("ResNet-18", "50%", "thorough"),
+    "resnet18-30-thorough": Row(
+        "ResNet-18", "imx500@1.0", {"weights_memory": "30%"}, effort="thorough"
+    ),
+    "resnet18-three-budgets": Row(
+        "ResNet-18", "generic", {"weights_memory": "60%", "activation_memory": "75%", "bops": "60%"}
+    ),
+    "resnet50-50": _beside_mct("ResNet-50", "50%"),
+    "vit-50": Row("ViT-B/16", "generic", {"weights_memory": "50%"}),
+    "distilbert-50": Row("DistilBERT", "generic", {"weights_memory": "50%"}),
+    "distilgpt2-4.5": _language(4.5, group_size=64, ratio=0.95),
+    "distilgpt2-5.5": _language(5.5, group_size=64, ratio=0.7),
+}
