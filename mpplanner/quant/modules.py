@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 import torch
 from torch import nn
 
 from mpplanner.data.binding import Signature, is_array, leaves
 from mpplanner.data.stacking import stack_inputs, unstack
-from mpplanner.errors import DataError
+from mpplanner.errors import DataError, ExportError
 from mpplanner.graph import ops
 from mpplanner.quant.grid import Coded, Grid, Quantization
 from mpplanner.runnable.program import Program, Values
@@ -169,6 +169,13 @@ class _Shared(Generic[T]):
 
     def __deepcopy__(self, memo: Any) -> _Shared[T]:
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise ExportError(
+            "The module from apply() holds a traced program, which cannot be pickled. Keep the "
+            "plan with plan.save(path), and get the module back with "
+            "mp.load_plan(path, model).apply(); or save module.state_dict(), or plan.export(path)."
+        )
 
 
 def _free_name(owner: nn.Module, name: str) -> str:

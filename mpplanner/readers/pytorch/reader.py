@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -35,6 +36,9 @@ from mpplanner.readers.pytorch.trace import Value, values_in
 from mpplanner.readers.pytorch.walking import Walk, identity, walk
 from mpplanner.readers.source import Request
 from mpplanner.runnable.program import Program
+
+_BOUNDED = "at its upper bound."
+_UNBOUNDED = "as it is for one sample, and may be larger for others."
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +111,38 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     sample = replace(sample, arguments=positional | named)
     program = without_aliased_writes(capture(module, signature, sample.arguments))
     held = held_tensors(program)
-    walked = walk(program, held, leaves(sample.arguments))
-    runnable = assemble(program, walked, sample, type(original).__name__, _parameters(original))
+    runnable = _runnable(program, held, sample, original)
     if _generates_text(original):
         runnable = replace(runnable, graph=_with_cache(runnable.graph))
     return TorchSource(signature, runnable, sample, program, held, module)
+
+
+def _runnable(
+    program: ExportedProgram,
+    held: Mapping[str, torch.Tensor],
+    sample: Example,
+    original: nn.Module | ExportedProgram,
+    baked_batch: int = 1,
+) -> Program:
+    """Steps for the sample's own sizes, under a graph that has the largest ones."""
+
+    def walked(largest: bool) -> tuple[Program, Mapping[str, bool]]:
+        found = walk(program, held, leaves(sample.arguments), baked_batch, largest)
+        name, parameters = type(original).__name__, _parameters(original)
+        return assemble(program, found, sample, name, parameters), found.ragged
+
+    runnable, ragged = walked(largest=False)
+    graph, is_bounded = runnable.graph, False
+    with contextlib.suppress(ModelError):  # later ops may take only the sample's own size
+        widest = walked(largest=True)[0].graph if any(ragged.values()) else None
+        if widest is not None and widest.tensors.keys() == graph.tensors.keys():
+            graph, is_bounded = widest, True
+    notes = (
+        f"The size of the result{where} depends on the data. It is counted "
+        + (_BOUNDED if is_bounded and has_bound else _UNBOUNDED)
+        for where, has_bound in ragged.items()
+    )
+    return replace(runnable, graph=replace(graph, notes=(*graph.notes, *notes)))
 
 
 def _generates_text(model: nn.Module) -> bool:
@@ -141,8 +172,7 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     division = divide(program, held, recorded)
     arguments = exported.one_sample(recorded, given.arguments, division.input_axes, given.origin)
     sample = Example(arguments, division.input_axes, division.output_axes, division.notes)
-    walked = walk(program, held, leaves(arguments), division.baked_batch)
-    runnable = assemble(program, walked, sample, "ExportedProgram", _parameters(original))
+    runnable = _runnable(program, held, sample, original, division.baked_batch)
     return TorchSource(signature, runnable, sample, program, held, None, division.baked_batch)
 
 
@@ -199,7 +229,7 @@ def assemble(
         name=name,
         parameters=parameters,
         sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
-        notes=(*sample.notes, *walked.trace.notes, *_state_notes(values)),
+        notes=(*sample.notes, *dict.fromkeys(walked.trace.notes), *_state_notes(values)),
     )
     return Program(
         graph,

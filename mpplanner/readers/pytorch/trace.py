@@ -64,6 +64,7 @@ class Trace:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.module = ""  # the module whose code is being traced
+        self.where = ""  # the user's line that is being traced, as words to put after a noun
         self.notes: list[str] = []  # what had to be assumed, for the user to see
         self._repeats: Counter[str] = Counter()
         self._folded: dict[tuple[Any, ...], Any] = {}

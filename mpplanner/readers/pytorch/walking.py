@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,9 +17,11 @@ from torch.utils._pytree import tree_flatten, tree_map
 
 from mpplanner.errors import ModelError, first_line
 from mpplanner.graph.model import Kind
-from mpplanner.readers.pytorch import aten, blame
+from mpplanner.readers.pytorch import aten, blame, ragged
 from mpplanner.readers.pytorch.assembling import Filler
 from mpplanner.readers.pytorch.capture import out_of_place
+from mpplanner.readers.pytorch.compounds import COMPOUNDS
+from mpplanner.readers.pytorch.control import CONTROL_FLOW
 from mpplanner.readers.pytorch.emitting import emit
 from mpplanner.readers.pytorch.trace import NotATensorError, Trace, Value, values_in
 from mpplanner.readers.pytorch.unbaking import for_one_sample
@@ -33,6 +36,7 @@ class Walk:
     inputs: list[Value]
     results: list[Any]  # the flattened return value: Values and plain values
     updates: list[Value]  # new values of the model's state
+    ragged: Mapping[str, bool]  # each line whose sizes depend on the data: whether they are bounded
 
 
 def walk(
@@ -40,10 +44,12 @@ def walk(
     held: Mapping[str, torch.Tensor],
     arguments: Mapping[str, Any],
     baked_batch: int = 1,
+    largest: bool = False,
 ) -> Walk:
     """`held` has the program's tensors by name, and `arguments` its flattened inputs in order.
 
     `baked_batch` is a batch size that the graph's own shapes state, to be divided out of them.
+    If `largest`, sizes that depend on the data are the largest possible, not those of this sample.
     """
     signature = program.graph_signature
     states = {s.target for s in signature.output_specs if s.kind is OutputKind.BUFFER_MUTATION}
@@ -57,7 +63,8 @@ def walk(
         next(pending) if spec.kind is InputKind.USER_INPUT else constants.get(spec.target or "")
         for spec in signature.input_specs
     ]
-    walker = _Walker(next((value.data.device for value in values_in(given)), None), baked_batch)
+    device = next((value.data.device for value in values_in(given)), None)
+    walker = _Walker(device, baked_batch, largest)
     with torch.no_grad():
         outputs = walker.run(program.graph_module, placeholders)
     kinds = [spec.kind for spec in signature.output_specs]
@@ -70,6 +77,7 @@ def walk(
             for out, kind in zip(outputs, kinds, strict=True)
             if kind is OutputKind.BUFFER_MUTATION
         ],
+        walker.ragged,
     )
 
 
@@ -91,8 +99,10 @@ def _constants(held: Mapping[str, torch.Tensor], states: set[str | None]) -> dic
 
 
 class _Walker:
-    def __init__(self, device: torch.device | None, baked_batch: int) -> None:
+    def __init__(self, device: torch.device | None, baked_batch: int, largest: bool) -> None:
         self.trace, self.device, self.baked_batch = Trace(), device, baked_batch
+        self.largest = largest
+        self.ragged: dict[str, bool] = {}
         self.holders: dict[Value, int] = {}  # how many nodes still stand for each activation
 
     def run(self, module: fx.GraphModule, placeholders: Sequence[Any]) -> Any:
@@ -135,27 +145,41 @@ class _Walker:
             return self.run(region, operands)
         if stack := node.meta.get("nn_module_stack"):
             self.trace.module = list(stack.values())[-1][0]
+        self.trace.where = blame.where_traced(node) or self.trace.where
         if self.baked_batch > 1:
             args = for_one_sample(node, args, self.baked_batch)
-        if node.meta.get("unbacked_bindings"):
-            self.trace.notes.append(
-                f"The size of the result{blame.where_traced(node)} depends on the data. It is "
-                "counted as it is for one sample, and may be larger for others."
-            )
         try:
+            if name in CONTROL_FLOW:
+                return CONTROL_FLOW[name](self.trace, self.run, *args, **kwargs)
+            if name in COMPOUNDS:
+                return COMPOUNDS[name](self.trace, *args, **kwargs)
             if aten.is_composite(node.target, args):
                 return self._expanded(node.target, args, kwargs)
+            if node.meta.get("unbacked_bindings") and ragged.deciders(name, args):
+                return self._of_varying_size(node.target, args, kwargs)
             return emit(self.trace, out_of_place(node.target), *args, **kwargs)
         except NotATensorError:
             raise ModelError(
-                f"The model cannot be captured{blame.where_traced(node)}. It turns a tensor into a "
+                f"The model cannot be captured{self.trace.where}. It turns a tensor into a "
                 f"Python value ({name}), so its graph depends on the data. Keep that a tensor."
             ) from None
         except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
             raise ModelError(
-                f"{self.trace.module}:{name} cannot be run on one sample ({first_line(error)}). "
-                "Check the input shapes against those that the model was exported with."
+                f"{self.trace.module}:{name} cannot be run on one sample{self.trace.where} "
+                f"({first_line(error)}). Check the input shapes against those that the model was "
+                "exported with."
             ) from error
+
+    def _of_varying_size(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name, where, first = aten.name_of(target), self.trace.where, len(self.trace.calls)
+        self.ragged[where] = self.ragged.get(where, True) and ragged.has_bound(name)
+        widens = self.largest and ragged.has_bound(name)
+        with ragged.at_largest(name, args) if widens else contextlib.nullcontext():
+            result = emit(self.trace, target, *args, **kwargs)
+        for call in self.trace.calls[first:]:
+            shapes = tuple(value.shape for value in call.outputs.values())
+            call.function = ragged.SameSize(call.function, shapes, where)
+        return result
 
     def _expanded(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Walk the simpler ops that PyTorch itself computes `target` with."""
@@ -167,7 +191,7 @@ class _Walker:
 
         # Detaching keeps a tensor that is passed twice from being traced as one.
         parts = make_fx(call)(*(value.data.detach() for value in operands))
-        walker = _Walker(self.device, 1)
+        walker = _Walker(self.device, 1, self.largest)
         walker.trace, walker.holders = self.trace, self.holders
         return walker.run(parts, operands)
 
