@@ -1,6 +1,6 @@
 """Size, plan and apply many architectures as their libraries build them, and count what works.
 
-    python benchmarks/coverage.py [NAME ...]
+    python benchmarks/coverage_run.py [NAME ...]
 
 A model works if `analyze` sizes it, an all-float plan computes its outputs on unseen samples, and
 a plan at three quarters of the 8-bit weights keeps that budget and returns the same structure.
