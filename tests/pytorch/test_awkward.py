@@ -13,7 +13,9 @@ from torch.nn.utils import parametrizations, parametrize
 import mpplanner as mp
 from tests.pytorch.zoo import ALL_FLOAT, FAST, Net, Pair, assert_same, built, cnn, mlp, noise
 
-X = noise(16, 8)
+COUNT = 128  # with fewer, the calibrated ranges clip much of the held-out samples
+X = noise(COUNT, 8)
+TOKENS = torch.arange(COUNT * 5).view(COUNT, 5) * 7 % 20
 
 
 def around(function, width=8, **parts):
@@ -80,26 +82,32 @@ def test_as_strided_on_a_view_reads_the_views_base():
     assert planned(around(function), X).macs == 64
 
 
-def _masked(m, hidden):
-    return m.b(hidden[hidden > 0][:, None])
+class Masked(nn.Module):
+    def forward(self, x):
+        return x[x > 0][:, None]
 
 
-def _found(m, hidden):
-    return m.b(hidden.flatten()[(hidden.flatten() > 0).nonzero()])
+class Found(nn.Module):
+    def forward(self, x):
+        return x.flatten()[(x.flatten() > 0).nonzero()]
 
 
-def _selected(m, hidden):
-    return m.b(hidden.masked_select(hidden > 0)[:, None])
+class Selected(nn.Module):
+    def forward(self, x):
+        return x.masked_select(x > 0)[:, None]
 
 
-def _distinct(m, hidden):
-    return m.b(hidden.relu().unique()[:, None])
+class Distinct(nn.Module):
+    def forward(self, x):
+        return x.relu().unique()[:, None]
 
 
-@pytest.mark.parametrize("function", [_masked, _found, _selected, _distinct])
-def test_a_size_that_depends_on_the_data_is_bounded_and_is_not_planned(function):
-    graph = mp.prepare(around(function, b=nn.Linear(1, 50)), X, accounting="nominal")
-    analysis, line = mp.analyze(graph), f"test_awkward.py:{function.__code__.co_firstlineno + 1}"
+@pytest.mark.parametrize("kind", [Masked, Found, Selected, Distinct])
+def test_a_size_that_depends_on_the_data_is_bounded_and_is_not_planned(kind):
+    model = built(lambda: nn.Sequential(nn.Linear(8, 8), kind(), nn.Linear(1, 50)))
+    graph = mp.prepare(model, X, accounting="nominal")
+    analysis = mp.analyze(graph)
+    line = f"test_awkward.py:{kind.forward.__code__.co_firstlineno + 1}"
     assert (analysis.macs, analysis.largest_cut) == (64 + 8 * 50, 8 + 8 * 50)
     assert any(line in note and "upper bound" in note for note in analysis.notes)
     with pytest.raises(mp.ModelError, match=f"{line}.*sized but not planned"):
@@ -137,7 +145,7 @@ def test_nms_is_counted_as_keeping_every_box():
 
 def test_cond_plans_both_branches_and_each_sample_takes_its_own(tmp_path):
     def function(m, hidden):
-        return torch.cond(hidden.sum() > 0, lambda x: m.b(x), lambda x: m.c(x).tanh(), (hidden,))
+        return torch.cond(hidden.sum() > 0.1, m.b, lambda x: m.c(x).tanh(), (hidden,))
 
     model = around(function, b=nn.Linear(8, 4), c=nn.Linear(8, 4))
     plan = mp.search(model, X, config=FAST)
@@ -146,10 +154,11 @@ def test_cond_plans_both_branches_and_each_sample_takes_its_own(tmp_path):
     assert any("torch.cond at" in note and "upper bound" in note for note in plan.notes)
     with torch.no_grad():
         hidden = model.a(X)
-        first = hidden.sum(1, keepdim=True) > 0
+        first = hidden.sum(1, keepdim=True) > 0.1  # a sum of rounded values can tie with 0
         expected = torch.where(first, model.b(hidden), model.c(hidden).tanh())
     assert 0 < first.sum() < len(X)
-    assert_same(plan.apply()(X), expected, tolerance=0.05)
+    assert_same(mp.search(model, X, rules=ALL_FLOAT, config=FAST).apply()(X), expected)
+    assert (plan.apply()(X) - expected).abs().median() < 0.01  # rounding may flip a near tie
     assert plan.export(tmp_path / "model.onnx").agreement > 0.99
 
 
@@ -169,10 +178,10 @@ def test_scan_counts_every_step_and_stores_its_weight_once():
 
 def test_a_loop_is_planned_if_it_counts_and_refused_if_it_watches_the_data():
     def looping(goes_on):
-        def function(m, hidden):
+        def forward(m, hidden):
             return while_loop(goes_on, lambda i, x: (i + 1, m.a(x)), (torch.tensor(0), hidden))[1]
 
-        return around(function)
+        return around(forward)
 
     assert planned(looping(lambda i, x: i < 3), X).macs == 4 * 64
     with pytest.raises(mp.ModelError, match=r"test_awkward.py.*depends on the data"):
@@ -181,7 +190,7 @@ def test_a_loop_is_planned_if_it_counts_and_refused_if_it_watches_the_data():
 
 def test_a_bilinear_layer_is_counted_and_quantized():
     model = built(lambda: nn.Bilinear(8, 3, 4))
-    plan = planned(model, noise(16, 5, 8), noise(16, 5, 3, seed=1))
+    plan = planned(model, noise(COUNT, 5, 8), noise(COUNT, 5, 3, seed=1))
     assert plan.macs == 5 * (4 * 8 * 3 + 4 * 8)
     assert (plan.weight_bits, plan.resource_utilization.weights_memory) == ({"weight": 8}, 96)
 
@@ -190,7 +199,7 @@ def test_a_bilinear_layer_is_counted_and_quantized():
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_an_embedding_bag_is_a_quantized_table(mode, padding):
     model = built(lambda: nn.EmbeddingBag(20, 8, mode=mode, padding_idx=padding))
-    plan = planned(model, torch.arange(80).view(16, 5) * 7 % 20)
+    plan = planned(model, TOKENS)
     assert (plan.weight_bits, plan.macs) == ({"weight": 8}, 0)
     assert (plan.resource_utilization.weights_memory, plan.largest_cut) == (160, 5 * 8 + 8)
 
@@ -201,7 +210,7 @@ def test_bags_may_be_uneven_and_weighted():
         return m.bag(x.flatten(), offsets, weights.flatten()).view(len(x), -1)
 
     model = built(lambda: Pair(forward, bag=nn.EmbeddingBag(20, 8, mode="sum")))
-    plan = planned(model, torch.arange(80).view(16, 5) * 7 % 20, noise(16, 5))
+    plan = planned(model, TOKENS, noise(COUNT, 5))
     assert plan.weight_bits == {"bag.weight": 8}
 
 
@@ -210,10 +219,10 @@ def test_a_list_of_tensors_and_none_are_arguments():
         joined = m.a(torch.cat(parts, 1))
         return joined if shift is None else joined + shift
 
-    plan = planned(built(lambda: Pair(forward, a=nn.Linear(11, 4))), [X, noise(16, 3)], None)
+    plan = planned(built(lambda: Pair(forward, a=nn.Linear(11, 4))), [X, noise(COUNT, 3)], None)
     assert (plan.macs, plan.largest_cut) == (44, 11 + 11)
     with pytest.raises(mp.DataError, match="captured with other None"):
-        plan.apply()([X, noise(16, 3)], noise(16, 4))
+        plan.apply()([X, noise(COUNT, 3)], noise(COUNT, 4))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])
@@ -277,7 +286,7 @@ def test_wrappers_change_nothing_and_their_weights_keep_a_name(wrap):
 
 
 def test_a_model_without_weights_has_its_activations_planned():
-    model, x = nn.Sequential(nn.AvgPool1d(2), nn.Tanh()), noise(16, 2, 8)
+    model, x = nn.Sequential(nn.AvgPool1d(2), nn.Tanh()), noise(COUNT, 2, 8)
     plan = planned(model, x)
     assert (plan.weight_bits, plan.parameters, plan.largest_cut) == ({}, 0, 16 + 8)
     halved = mp.search(model, x, target_ru=mp.ResourceUtilization("50%", 12), accounting="nominal")

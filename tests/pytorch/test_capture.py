@@ -127,11 +127,11 @@ def test_a_model_that_writes_to_its_input_does_not_reach_the_users_data():
 
 
 def test_an_op_that_cannot_be_costed_is_named_and_still_runs_silently(capfd):
-    model = built(lambda: Net(lambda m, x: m.a(x, x), a=nn.Bilinear(8, 8, 4)))
+    model = built(lambda: Net(lambda m, x: torch.cdist(x, m.codes), codes=noise(32, 8)))
     analysis = mp.analyze(model, noise(1, 8), target_ru=mp.ResourceUtilization(bops=10**9))
-    assert (analysis.uncosted, analysis.verdict) == (("a:bilinear (bilinear)",), "unknown")
-    assert analysis.resource_utilization.weights_memory >= 4 * 8 * 8 * 4
-    assert mp.search(model, noise(16, 8)).fidelity.loss < 1e-2
+    assert (analysis.uncosted, analysis.verdict) == ((":cdist (cdist)",), "unknown")
+    assert analysis.resource_utilization.weights_memory >= 32 * 8 * 4
+    assert mp.search(model, noise(64, 8)).fidelity.loss < 1e-2
     assert capfd.readouterr() == ("", "")
 
 

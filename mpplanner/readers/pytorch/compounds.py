@@ -72,7 +72,9 @@ def _uneven_bags(
     """The rows are their own table, with one more row that padding points to."""
     table = torch.nn.functional.pad(rows, (0, 0, 0, 1))
     places = torch.arange(len(rows)).to(indices).masked_fill(indices == padding, len(rows))
-    return torch.embedding_bag(table, places, offsets, False, mode, False, None, has_end, len(rows))[0]
+    return torch.embedding_bag(
+        table, places, offsets, False, mode, False, None, has_end, len(rows)
+    )[0]
 
 
 # Each takes the trace and the op's own arguments.

@@ -90,7 +90,9 @@ class Prober:
     def _failure(self, given: Arguments) -> MPPlannerError:
         # A complaint about a type that we guessed says less than any other.
         error = min(self.errors, key=lambda each: "type" in str(each).lower())
-        shapes = ", ".join(f"{name!r} of shape {tuple(x.shape)}" for name, x in arrays(given).items())
+        shapes = ", ".join(
+            f"{name!r} of shape {tuple(x.shape)}" for name, x in arrays(given).items()
+        )
         if _ABOUT_THE_INPUT.search(str(error)):
             return DataError(
                 f"The model does not take {self.origin}, {shapes}: it fails{blame.where(error)} "
