@@ -104,9 +104,13 @@ def test_attention_counts_the_same_fused_and_written_out():
     assert fused.largest_cut >= 2 * 64 * 64
 
 
-def test_an_unquantized_pad_counts_when_deployed_only():
+def test_an_unquantized_pad_counts_when_deployed_only(tmp_path):
     model = Net(lambda m, x: m.a(F.pad(x, (0, 992))), a=nn.Linear(1000, 2))
-    padded = mp.prepare(model, noise(1, 8), "imx500@1.0")
+    on_chip = mp.analyze(model, noise(1, 8), "imx500@1.0")  # blocks of 32, and the input's header
+    assert on_chip.largest_cut == 32 + 4096 + 4 * 1024
+    dense = tmp_path / "dense.yaml"
+    dense.write_text("extends: imx500@1.0\nstorage: {activation_elements: elements}")
+    padded = mp.prepare(model, noise(1, 8), dense)
     assert mp.analyze(padded).largest_cut == 8 + 4 * 1000
     nominal = mp.analyze(padded, accounting="nominal")
     assert (nominal.largest_cut, nominal.resource_utilization.bops) == (8, 2000 * 8 * 32)
