@@ -42,8 +42,12 @@ operator_sets:
     ops: [tanh]
     activations: {<<: *activations, fixed_range: [-1, 1]}
     forbidden: *one_width
+  - name: 8-bit only
+    ops: [hardswish]
+    input_bits: [8]
+    forbidden: *one_width
   - name: arithmetic
-    ops: [add, sub, mul, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu, hardswish,
+    ops: [add, sub, mul, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu,
           hardsigmoid, mean, abs, exp, rsqrt]
     constants: *constants
     forbidden: *one_width

@@ -119,11 +119,11 @@ def decoder():
     )
 
 
-def mobile():
+def mobile(activation=F.hardswish):
     """Only ops that an Ethos-U runs."""
 
     def forward(m, x):
-        x = F.hardswish(m.stem(x))
+        x = activation(m.stem(x))
         x = x * m.gate(F.adaptive_avg_pool2d(x, 1)).sigmoid()
         x = x + m.project(F.relu6(m.depthwise(x)))
         x = F.max_pool2d(m.wide(x).relu(), 3, 2, 1)

@@ -30,11 +30,19 @@ def compiled_bytes(plan, folder):
     return (folder / "output/model_vela.tflite").stat().st_size
 
 
-@pytest.mark.parametrize("bits", [8, 16])
-def test_a_mobile_network_runs_on_the_npu(bits, tmp_path):
+@pytest.mark.parametrize(("bits", "activation"), [(8, nn.Hardswish()), (16, nn.SiLU())])
+def test_a_mobile_network_runs_on_the_npu(bits, activation, tmp_path):
+    network, samples = networks.build(lambda: networks.mobile(activation))
     rules = [mp.Rule("*", activation_bits=bits)]
-    plan = mp.search(*networks.build(networks.mobile), "ethos-u55", config=FAST, rules=rules)
+    plan = mp.search(network, samples, "ethos-u55", config=FAST, rules=rules)
+    assert set(plan.activation_bits.values()) == {bits}
     assert compiled_bytes(plan, tmp_path) <= plan.resource_utilization.weights_memory
+
+
+def test_hard_swish_at_16_bits_is_refused_as_vela_refuses_it():
+    rules = [mp.Rule("*", activation_bits=16)]
+    with pytest.raises(mp.TargetError):
+        mp.search(*networks.build(networks.mobile), "ethos-u55", config=FAST, rules=rules)
 
 
 def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
@@ -45,6 +53,7 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
     written = unpacked(tmp_path / "model.tflite")
     assert all(t.type != schema.TensorType.INT4 for t in written.subgraphs[0].tensors)
     assert not written.metadata
+    assert all(t.name for t in written.subgraphs[0].tensors)  # Vela's messages need them
     with pytest.raises(mp.ExportError, match="vendor's compiler"):
         plan.export(tmp_path / "model.c")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +29,10 @@ def write(job: Job, path: Path) -> Written:
     layout = _layout(conversion, job.usage) if is_loaded else (conversion.operators, None)
     data = serialize(conversion, filler.payloads, *layout)
     excesses = tuple(_check_sizes(data, job))
-    comparison, warnings = micro.compare(data, conversion, filler.payloads, job)
-    return Written({path: data}, comparison, (*excesses, *warnings))
+    comparison, notes = micro.compare(data, conversion, filler.payloads, job)
+    for message in excesses:
+        warnings.warn(message, stacklevel=4)  # at the call of Plan.export
+    return Written({path: data}, comparison, (*excesses, *notes))
 
 
 def write_as_c(job: Job, path: Path) -> Written:

@@ -62,9 +62,14 @@ def serialize(
     operators: Sequence[Operator],
     offsets: Mapping[str, int] | None,
 ) -> bytes:
-    """Only inputs and outputs have names. Equal shapes and vectors of zeros are stored once."""
+    """Equal shapes and vectors of zeros are stored once.
+
+    A file with offsets is loaded as it is, so only its inputs and outputs have names. One without
+    is for a compiler, which drops the names, but cannot say what it refuses if they are missing.
+    """
     index = {name: position for position, name in enumerate(conversion.operands)}
-    names = {port.buffer: port.name for port in (*conversion.outputs, *conversion.inputs)}
+    names = {name: name for name in index} if offsets is None else {}
+    names |= {port.buffer: port.name for port in (*conversion.outputs, *conversion.inputs)}
     shared = cache(lambda values, code: np.array(values, code))
     buffers: list[dict[str, Any]] = [{}]
     tensors = []
