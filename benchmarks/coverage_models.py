@@ -68,8 +68,9 @@ def detector(kind, levels, **settings):
 
 
 def from_timm(name, side=64, task="classification", **settings):
-    build = partial(timm.create_model, name, num_classes=10, **settings)
-    return Case("timm", task, build, pictures(side))
+    """`name` is a registered one, or the class where no registered one can be shrunk."""
+    build = partial(timm.create_model, name) if isinstance(name, str) else name
+    return Case("timm", task, partial(build, num_classes=10, **settings), pictures(side))
 
 
 def hub(name, task, batch, **settings):
@@ -170,9 +171,7 @@ TIMM = {
     "byobnet": from_timm("test_byobnet"),
     "mambaout": from_timm("test_mambaout"),
     "mobilenet_v4": from_timm("mobilenetv4_conv_small_050"),
-    "tf_efficientnet_lite": from_timm(
-        "tf_efficientnet_lite0", channel_multiplier=0.25, depth_multiplier=0.5
-    ),
+    "tf_efficientnet_lite": from_timm("tf_efficientnet_lite0"),
     "lcnet": from_timm("lcnet_035"),
     "ghostnet": from_timm("ghostnet_050"),
     "dla": from_timm("dla46x_c"),
@@ -180,15 +179,20 @@ TIMM = {
     "edgenext": from_timm("edgenext_xx_small", depths=(1, 2, 2, 2)),
     "efficientvit": from_timm("efficientvit_b0", head_widths=(64, 64)),
     "levit": from_timm("levit_128s", img_size=64, embed_dim=(32, 48, 64), depth=(1, 1, 1)),
-    "poolformer": from_timm("poolformer_s12", depths=(1, 1, 1, 1), dims=(16, 24, 32, 48)),
-    "mlp_mixer": from_timm("mixer_s16_224", img_size=64, num_blocks=2, embed_dim=32),
+    "poolformer": from_timm(timm.models.MetaFormer, depths=(1, 1, 1, 1), dims=(16, 24, 32, 48)),
+    "mlp_mixer": from_timm(timm.models.MlpMixer, img_size=64, num_blocks=2, embed_dim=32),
     "xcit": from_timm("xcit_nano_12_p16_224", img_size=64, depth=2, embed_dim=32),
     "pvt_v2": from_timm("pvt_v2_b0", depths=(1, 1, 1, 1), embed_dims=(16, 16, 40, 32)),
     "eva02": from_timm("eva02_tiny_patch14_224", 56, img_size=56, depth=2, embed_dim=48),
     "swin_v2": from_timm(
-        "swinv2_tiny_window8_256", img_size=64, embed_dim=12, depths=(2, 2), num_heads=(2, 2)
+        "swinv2_tiny_window8_256", img_size=64, embed_dim=48, depths=(2, 2), num_heads=(2, 2)
     ),
-    "focalnet": from_timm("focalnet_tiny_srf", embed_dim=8, depths=(1, 1, 1, 1)),
+    "focalnet": from_timm(timm.models.FocalNet, embed_dim=8, depths=(1, 1, 1, 1)),
+    "repvgg": from_timm("repvgg_a0"),
+    "resnest": from_timm("resnest14d", 32, base_width=16),
+    "rexnet": from_timm("rexnet_100", width_mult=0.3, depth_mult=0.4),
+    "cait": from_timm("cait_xxs24_224", img_size=64, depth=2, embed_dim=32),
+    "coat": from_timm("coat_lite_tiny", img_size=64, serial_depths=(1, 1, 1, 1)),
     "sequencer": from_timm(
         "sequencer2d_s",
         56,
@@ -220,6 +224,10 @@ TRANSFORMERS = {
     "llama": language("LlamaForCausalLM", num_key_value_heads=1),
     "gemma2": language("Gemma2ForCausalLM", num_key_value_heads=1, head_dim=16, sliding_window=4),
     "mixtral": language("MixtralForCausalLM", num_key_value_heads=1, num_local_experts=4),
+    "gpt_neox": language("GPTNeoXForCausalLM"),
+    "qwen3": language("Qwen3ForCausalLM", num_key_value_heads=1, head_dim=16),
+    "fnet": hub("FNetForMaskedLM", "language", named(input_ids=tokens), **WORDS, **ENCODER),
+    "convbert": language("ConvBertForSequenceClassification", embedding_size=32),
     "t5": hub(
         "T5ForConditionalGeneration",
         "language",
@@ -244,6 +252,14 @@ TRANSFORMERS = {
     "wav2vec2": hub("Wav2Vec2ForCTC", "audio", SOUND, **WAVES),
     "wavlm": hub("WavLMForSequenceClassification", "audio", SOUND, **WAVES),
     "conformer": hub("Wav2Vec2ConformerForCTC", "audio", SOUND, **WAVES, vocab_size=32),
+    "speech_to_text": hub(
+        "Speech2TextForConditionalGeneration",
+        "audio",
+        named(input_features=noise(40, 80), decoder_input_ids=tokens),
+        **WORDS,
+        **TWO_SIDED,
+        conv_channels=32,
+    ),
     "ast": hub(
         "ASTForAudioClassification",
         "audio",
@@ -297,6 +313,26 @@ TRANSFORMERS = {
         backbone_config=backbone(1, 2, 3, 4),
         hidden_size=16,
         use_auxiliary_head=False,
+    ),
+    "dpt": hub(
+        "DPTForDepthEstimation",
+        "depth",
+        PIXELS,
+        **ENCODER | {"num_hidden_layers": 4},
+        image_size=64,
+        backbone_out_indices=[0, 1, 2, 3],
+        neck_hidden_sizes=[8, 16, 24, 32],
+        fusion_hidden_size=16,
+    ),
+    "swin2sr": hub(
+        "Swin2SRForImageSuperResolution",
+        "super-resolution",
+        named(pixel_values=pictures(16)),
+        image_size=16,
+        embed_dim=32,
+        depths=[2],
+        num_heads=[2],
+        window_size=4,
     ),
     "yolos": hub(
         "YolosForObjectDetection",

@@ -34,6 +34,14 @@ def call(model, batch):
         return model(**batch) if isinstance(batch, dict) else model(batch)
 
 
+def without_cache(model):
+    """A plan counts a generator's key-value cache, and does not return it."""
+    for module in model.modules():
+        if getattr(getattr(module, "config", None), "use_cache", False):
+            module.config.use_cache = False
+    return model
+
+
 def enliven(model, batch):
     """Fresh models hide faults: zero scales switch branches off, and norms are the identity."""
     for name, parameter in model.named_parameters():
@@ -87,7 +95,7 @@ def check(case):
     graph = mp.prepare(model, data)
     analysis = mp.analyze(graph)
 
-    expected = call(model, unseen)
+    expected = call(without_cache(model), unseen)
     in_float = mp.search(graph, data, rules=ALL_FLOAT, config=CONFIG).apply()
     error = float_error(call(in_float, unseen), expected, call(model, case.batch(UNSEEN)))
     if error > TOLERANCE:

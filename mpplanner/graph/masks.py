@@ -8,16 +8,27 @@ from mpplanner.graph.model import Graph, Node
 _INDEX_TYPES = ("bool", "int32", "int64")
 _SOFTMAXES = ("softmax", "log_softmax")
 _MASKING = ("add", "sub", "where", "clip", "maximum", "reshape", "cast")
+_LARGEST_EPSILON = 1e-3
 
 
 def find_masks(graph: Graph) -> frozenset[str]:
-    """Masks, and scores that have been masked: their huge negative values fit no range."""
+    """Masks and masked scores, whose huge negative values fit no range, and guarded divisors."""
     masks = _derived_from_indices(graph)
     learned = _after_arithmetic(graph)
     for node in graph.nodes:
         if node.op in _SOFTMAXES:
             masks |= _masked_scores(graph, node, learned)
+        elif node.op == "div" and _is_guarded(graph, node.input(1)):
+            masks.add(node.input(1))
     return frozenset(name for name in masks if graph.tensors[name].stored is None)
+
+
+def _is_guarded(graph: Graph, divisor: str) -> bool:
+    """Whether an epsilon was added to keep it from zero. Rounding would take that off again."""
+    node = graph.producers.get(divisor)
+    if node is None or node.op != "add" or not graph.tensors[divisor].is_real:
+        return False
+    return bool(0 < abs(node.attrs.get("scalar") or 0) <= _LARGEST_EPSILON)
 
 
 def _derived_from_indices(graph: Graph) -> set[str]:

@@ -119,7 +119,7 @@ def test_a_mask_that_always_keeps_as_many_is_planned_and_then_guarded():
         kept = m.a(x)[mask]
         return kept.view(len(x), -1).mean(1)
 
-    model, mask = built(lambda: Pair(forward, a=nn.Linear(8, 8))), X >= X.topk(2).values[:, 1:]
+    model, mask = built(lambda: Pair(forward, a=nn.Linear(8, 8))), X.ge(X.topk(2).values[:, 1:])
     applied = planned(model, X, mask).apply()
     with pytest.raises(mp.ModelError, match=r"test_awkward.py.*\[mask\].*differs"):
         applied(X[:1], torch.ones(1, 8, dtype=torch.bool))
@@ -141,6 +141,76 @@ def test_nms_is_counted_as_keeping_every_box():
     analysis = mp.analyze(around(function, 40, b=nn.Linear(4, 3)), X[:1])
     assert analysis.macs == 8 * 40 + 10 * 4 * 3
     assert any("upper bound" in note for note in analysis.notes)
+
+
+class Padding(nn.Module):
+    """Reads a size and a flag from its buffers."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("width", torch.tensor(11))
+
+    def forward(self, x):
+        missing = int(self.width - x.shape[1])
+        return F.pad(x, (0, missing)) if self.width > 8 else x
+
+
+def test_a_branch_or_size_that_only_constants_decide_is_followed(tmp_path):
+    model = built(lambda: nn.Sequential(Padding(), nn.Linear(11, 4)))
+    plan = planned(model, X)
+    assert (plan.macs, plan.notes) == (44, ())
+    assert plan.export(tmp_path / "model.onnx").agreement > 0.99
+
+
+def _through_a_view(m, x):
+    flags = torch.zeros(2)
+    flags[0] = x.sum()
+    return flags.sum() > 0
+
+
+def _counting(m, x):
+    m.calls += 1
+    return m.calls > 3
+
+
+def _recounting(m, x):
+    late, m.calls = m.calls > 3, m.calls + 1
+    return late
+
+
+def _without_gradients(m, x):
+    with torch.no_grad():
+        return bool(x.sum() > 0)
+
+
+@pytest.mark.parametrize(
+    "decide",
+    [
+        _through_a_view,
+        _counting,
+        _recounting,
+        _without_gradients,
+        lambda m, x: torch.rand(()) > 0.5,
+        lambda m, x: len(x.relu().nonzero()) > 3,
+        lambda m, x: x.flatten().tolist()[0] > 0,
+        lambda m, x: torch.equal(x, x.relu()),
+        lambda m, x: m.calls == 0 and torch.allclose(x, x.relu()),
+        lambda m, x: m.calls == 0 and x.detach().numpy().sum() > 0,
+    ],
+)
+def test_a_branch_on_anything_that_varies_is_refused(decide):
+    model = around(lambda m, x: x if decide(m, x) else -x, calls=torch.tensor(0))
+    with pytest.raises(mp.ModelError, match=r"cannot be captured at .*test_awkward\.py"):
+        mp.prepare(model, X)
+
+
+def test_a_divisor_keeps_its_epsilon():
+    def function(m, hidden):
+        return hidden.relu() / (hidden[:, :1].relu() + 1e-5)
+
+    plan = mp.search(around(function), X, config=FAST)
+    assert ":add" not in plan.activation_bits and ":div" in plan.activation_bits
+    assert plan.apply()(X).isfinite().all()
 
 
 def test_cond_plans_both_branches_and_each_sample_takes_its_own(tmp_path):

@@ -17,11 +17,13 @@ from torch.export import ExportedProgram
 from mpplanner.data.binding import Signature
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.pytorch import blame
+from mpplanner.readers.pytorch.dependence import reads_only_constants
 from mpplanner.readers.pytorch.example import Arguments, call_form
 
 _ADVICE = {
     "data-dependent": "It branches on, or takes a size from, a tensor's values. Use torch.where "
-    "or torch.cond there, or plan the part of the model before it.",
+    "or torch.cond there, or plan the part of the model before it, such as a detector without its "
+    "post-processing. `mpplanner diagnose` lists the largest parts that can be captured.",
     "numpy": "It leaves PyTorch for NumPy. Write that step with torch functions.",
     "not a known type": "It returns an object that PyTorch cannot flatten. Return tensors, in "
     "tuples, lists or dicts.",
@@ -43,9 +45,15 @@ def quietly() -> Iterator[None]:
 
 def capture(model: nn.Module, signature: Signature, arguments: Arguments) -> ExportedProgram:
     positional, named = call_form(signature, arguments)
+    args = tuple(positional.values())
     try:
-        return torch.export.export(model, tuple(positional.values()), named, strict=False)
+        return torch.export.export(model, args, named, strict=False)
     except Exception as error:
+        with contextlib.suppress(Exception):  # the first error is the one to report
+            if "data-dependent" in str(error).lower() and reads_only_constants(model, args, named):
+                # The example's own branches and sizes are then those of every call.
+                with torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True):
+                    return torch.export.export(model, args, named, strict=False)
         advice = (text for sign, text in _ADVICE.items() if sign in str(error).lower())
         raise ModelError(
             f"The model cannot be captured{blame.where(error)}. "
