@@ -14,7 +14,7 @@ from mpplanner.graph.ops import UNKNOWN
 _NAMES = {
     "conv": "conv1d conv2d conv3d convolution",
     "conv_transpose": "conv_transpose1d conv_transpose2d conv_transpose3d",
-    "matmul": "matmul mm bmm mv dot",
+    "matmul": "matmul mm bmm mv dot _grouped_mm",
     "rnn": "rnn_tanh rnn_relu",
     "reshape": "reshape flatten unflatten squeeze unsqueeze ravel atleast_1d atleast_2d atleast_3d",
     "transpose": "transpose permute t numpy_T mT swapaxes swapdims movedim moveaxis",
@@ -39,7 +39,7 @@ _NAMES = {
     "reduce_max": "amax max",
     "reduce_min": "amin min",
     "reduce": "var std var_mean std_mean prod logsumexp linalg_vector_norm linalg_norm norm "
-    "frobenius_norm all any median",
+    "frobenius_norm all any median histc",
     "cumsum": "cumsum cumprod diff",
     "argmax": "argmax argmin",
     "topk": "topk sort argsort",
@@ -71,6 +71,8 @@ _SAME_NAME = (
 OPS = {name: name for name in _SAME_NAME.split()} | {
     name: op for op, names in _NAMES.items() for name in names.split()
 }
+# The ops of torchvision and transformers. In a grouped product, each row meets one expert's matrix.
+_FOREIGN = {"nms": "nms", "grouped_mm_fallback": "matmul"}
 
 # These return their input's values unchanged, in evaluation mode.
 IDENTITIES = {
@@ -102,7 +104,7 @@ def name_of(target: Any) -> str:
 def op_of(target: Any, arguments: Mapping[str, Any]) -> str:
     name = name_of(target)
     if not isinstance(target, OpOverload) or target.namespace != "aten":
-        return "nms" if name == "nms" else UNKNOWN
+        return _FOREIGN.get(name, UNKNOWN)
     op = OPS.get(name, "elementwise" if torch.Tag.pointwise in target.tags else UNKNOWN)
     if op == "conv" and arguments.get("transposed"):
         return "conv_transpose"

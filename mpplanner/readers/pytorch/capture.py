@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from mpplanner.data.binding import Signature
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.pytorch import blame
-from mpplanner.readers.pytorch.dependence import reads_only_constants
+from mpplanner.readers.pytorch.dependence import known_values, reads_only_constants
 from mpplanner.readers.pytorch.example import Arguments, call_form
 
 _ADVICE = {
@@ -52,7 +52,7 @@ def capture(model: nn.Module, signature: Signature, arguments: Arguments) -> Exp
         with contextlib.suppress(Exception):  # the first error is the one to report
             if "data-dependent" in str(error).lower() and reads_only_constants(model, args, named):
                 # The example's own branches and sizes are then those of every call.
-                with torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True):
+                with known_values():
                     return torch.export.export(model, args, named, strict=False)
         advice = (text for sign, text in _ADVICE.items() if sign in str(error).lower())
         raise ModelError(

@@ -6,18 +6,20 @@ and all memory that its inputs or chance have reached is marked.
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 # These hand values to Python without running an op.
 _EXITS = ("tolist", "numpy", "__array__", "__dlpack__")
+_READS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
 _TELLING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -31,6 +33,23 @@ def reads_only_constants(model: nn.Module, args: tuple[Any, ...], named: Mapping
     after = list(model.buffers())
     is_steady = len(before) == len(after) and all(map(torch.equal, before, after))
     return is_steady and not marks.escaped and not marks.vary(after)
+
+
+@contextlib.contextmanager
+def known_values() -> Iterator[None]:
+    """Meanwhile, torch.export takes a number that is read from a tensor for what it is now."""
+    with torch._functorch.config.patch(fake_tensor_propagate_real_tensors=True), _Numbers():
+        yield
+
+
+class _Numbers(TorchDispatchMode):
+    """Left to itself, torch.export makes a symbol of each, and of every size that follows."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _READS and (real := getattr(args[0], "real_tensor", None)) is not None:
+            with _disable_current_modes():
+                return real.item()
+        return func(*args, **(kwargs or {}))
 
 
 def _tensors(nested: Any) -> list[torch.Tensor]:
