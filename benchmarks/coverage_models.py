@@ -315,8 +315,8 @@ TRANSFORMERS = {
         use_auxiliary_head=False,
     ),
     "dpt": hub(
-        "DPTForDepthEstimation",
-        "depth",
+        "DPTForSemanticSegmentation",
+        "segmentation",
         PIXELS,
         **ENCODER | {"num_hidden_layers": 4},
         image_size=64,

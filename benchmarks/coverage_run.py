@@ -50,6 +50,9 @@ def enliven(model, batch):
                 parameter.data.normal_(0, 0.05)
             else:
                 parameter.data.uniform_(0.5, 1)
+    for name, buffer in model.named_buffers():
+        if name.endswith("codebook.embed"):  # all zeros until it is trained
+            buffer.normal_(0, 0.3)
     model.eval()
     norms = [m for m in model.modules() if isinstance(m, torch.nn.modules.batchnorm._BatchNorm)]
     for norm in norms:  # statistics that fit the data keep the signal alive through deep models

@@ -114,6 +114,12 @@ def test_a_size_that_depends_on_the_data_is_bounded_and_is_not_planned(kind):
         mp.search(graph, X, config=FAST)
 
 
+def test_a_size_that_depends_on_the_data_needs_weights():
+    model = nn.Sequential(nn.Linear(8, 8, device="meta"), Masked())
+    with pytest.raises(mp.ModelError, match=r"test_awkward.py.*Load its weights"):
+        mp.analyze(model, input_shapes=(1, 8))
+
+
 def test_a_mask_that_always_keeps_as_many_is_planned_and_then_guarded():
     def forward(m, x, mask):
         kept = m.a(x)[mask]
@@ -272,6 +278,20 @@ def test_an_embedding_bag_is_a_quantized_table(mode, padding):
     plan = planned(model, TOKENS)
     assert (plan.weight_bits, plan.macs) == ({"weight": 8}, 0)
     assert (plan.resource_utilization.weights_memory, plan.largest_cut) == (160, 5 * 8 + 8)
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda m, x: m.table[x - 3],
+        lambda m, x: m.table.index_select(0, x.flatten()).view(len(x), 5, 8),
+    ],
+    ids=["index", "index_select"],
+)
+def test_a_matrix_whose_rows_are_picked_is_a_quantized_table(pick, tmp_path):
+    plan = planned(Net(pick, table=noise(20, 8)), TOKENS)
+    assert (plan.weight_bits, plan.resource_utilization.weights_memory) == ({"table": 8}, 160)
+    assert plan.export(tmp_path / "model.onnx").agreement > 0.99
 
 
 def test_bags_may_be_uneven_and_weighted():

@@ -61,3 +61,15 @@ def test_tokens_and_masks_are_never_quantized(planned):
     repadded = inputs | {"input_ids": inputs["input_ids"] + 7 * (1 - inputs["attention_mask"])}
     # The first four tokens are never padding, and must not see it.
     assert torch.equal(applied(**inputs).logits[:, :4], applied(**repadded).logits[:, :4])
+
+
+def test_every_expert_is_stored_and_only_the_chosen_ones_are_computed():
+    def sized(chosen):
+        settings = {"num_key_value_heads": 1, "num_local_experts": 4, "num_experts_per_tok": chosen}
+        config = transformers.MixtralConfig(**SIZES, **settings)
+        model = built(lambda: transformers.MixtralForCausalLM(config))
+        return mp.analyze(model, [sentences(2)], accounting="nominal")
+
+    one, two, expert = sized(1), sized(2), 3 * 16 * 32
+    assert (two.macs - one.macs, two.uncosted) == (6 * expert, ())
+    assert sum(row.weight_bytes for row in two.layers if "experts" in row.name) == 4 * expert

@@ -138,6 +138,23 @@ def _linear(trace: Trace, name: str, data: Value, weight: Value, bias: Any, out_
     return trace.record(Call("linear", function, arguments, name, {"out_axis": out_axis}))
 
 
+def _look_up(trace: Trace, name: str, arguments: Arguments) -> Any:
+    """Picking rows of a constant matrix is an embedding, and its table can be quantized."""
+    table = arguments["self"]
+    rows, *others = arguments["indices"] if name == "index" else [arguments["index"]]
+    if others or arguments.get("dim", 0) != 0 or not _is_matrix(table) or rows.is_constant:
+        return None
+    if rows.dtype not in (torch.int32, torch.int64) or not rows.shape:
+        return None
+    if not table.dtype.is_floating_point or not (table.data.is_meta or table.data.isfinite().all()):
+        return None
+    return trace.record(Call("embedding", _rows, {"weight": table, "indices": rows}, name))
+
+
+def _rows(weight: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+    return weight[indices]  # unlike torch.embedding, this takes negative indices
+
+
 def _added_product(trace: Trace, name: str, arguments: Arguments) -> Any:
     added, left, right = list(arguments.values())[:3]
     alpha, beta = arguments.get("alpha", 1), arguments.get("beta", 1)
@@ -248,6 +265,7 @@ _REWRITES: dict[str, Callable[[Trace, str, Arguments], Any]] = {
     "linear": _plain_linear,
     **dict.fromkeys(("matmul", "mm"), _product),
     **dict.fromkeys(("addmm", "baddbmm"), _added_product),
+    **dict.fromkeys(("index", "index_select"), _look_up),
     "scaled_dot_product_attention": _attention,
     **dict.fromkeys(("batch_norm", "native_batch_norm"), _batch_norm),
     "_native_batch_norm_legit_no_training": _batch_norm,

@@ -172,6 +172,11 @@ class _Walker:
 
     def _of_varying_size(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, where, first = aten.name_of(target), self.trace.where, len(self.trace.calls)
+        if self.device == torch.device("meta"):
+            raise ModelError(
+                f"The size of the result{where} depends on the data, and the model is on the meta "
+                "device, which holds none. Load its weights."
+            )
         self.ragged[where] = self.ragged.get(where, True) and ragged.has_bound(name)
         widens = self.largest and ragged.has_bound(name)
         with ragged.at_largest(name, args) if widens else contextlib.nullcontext():
