@@ -80,7 +80,7 @@ def _uneven_bags(
 # Each takes the trace and the op's own arguments.
 COMPOUNDS: Mapping[str, Callable[..., Any]] = {
     "bilinear": _bilinear,
-    **dict.fromkeys(
-        ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only"), _embedding_bag
-    ),
+    "embedding_bag": _embedding_bag,
+    "_embedding_bag": _embedding_bag,
+    "_embedding_bag_forward_only": _embedding_bag,
 }

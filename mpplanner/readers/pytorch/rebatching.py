@@ -59,7 +59,7 @@ def _for_two_samples(source: reader.TorchSource) -> Program | None:
         return None
     arguments = map_arrays(
         source.sample.arguments,
-        lambda name, x: x if axes[name] is None else torch.cat([x, x], axes[name]),
+        lambda name, x: x if (axis := axes[name]) is None else torch.cat([x, x], axis),
     )
     try:
         program, held = source.exported, source.held

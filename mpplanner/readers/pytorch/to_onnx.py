@@ -116,7 +116,7 @@ def _located(model: ir.Model, program: Program) -> tuple[Editor, dict[str, ir.Va
         value.name = f"_{index}"
     editor = Editor(model)
     marks = [node for node in graph if node.domain == _DOMAIN]
-    located = {}
+    located: dict[str, ir.Value] = {}
     for mark in marks:
         value = operand(mark, 0)
         shared = len(value.uses()) > 1 or value.is_graph_output() or value in located.values()
