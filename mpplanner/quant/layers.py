@@ -104,10 +104,6 @@ class Layer:
         split = rows.unflatten(2, (self.groups, -1))
         return split.permute(2, 0, 1, 3).reshape(self.groups, len(rows), self.columns)
 
-    def by_group_outputs(self, use: Use, stack: torch.Tensor) -> torch.Tensor:
-        """The output for every row, as (groups, rows, outputs)."""
-        return use.points(stack).flatten(0, 1).unflatten(1, (self.groups, -1)).transpose(0, 1)
-
 
 def find_layer(graph: Graph, weight: str) -> Layer | None:
     """None for embeddings, recurrent and transposed kernels, and weights with mixed uses.

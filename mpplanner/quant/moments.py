@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -18,15 +18,14 @@ _COLUMNS_PER_BAND = 384
 # taps and channels then rounds as well or better, in a small part of the time.
 _MOST_UNFACTORED_COLUMNS = 1536
 _FACTORED_ROWS = 1536
-_RIDGE = 0.1
 
 
 class Moments:
     """The mean of every row, and the covariance of about `rows` of them over `samples` samples."""
 
-    def __init__(self, layer: Layer, rows: int, samples: int, seed: int, whole: bool = False) -> None:
+    def __init__(self, layer: Layer, rows: int, samples: int, seed: int) -> None:
         self.layer, self._seed = layer, seed
-        self._factored = not whole and layer.taps > 1 and layer.columns > _MOST_UNFACTORED_COLUMNS
+        self._factored = layer.taps > 1 and layer.columns > _MOST_UNFACTORED_COLUMNS
         rows = min(rows, _FACTORED_ROWS) if self._factored else rows
         self._rows_per_sample = rows / samples / len(layer.uses)
         self._sampled = self._seen = 0
@@ -35,9 +34,6 @@ class Moments:
         # Rows are shifted near their mean first, or float32 would lose the covariance beside it.
         self._shift: torch.Tensor | None = None
         self._shifted_sum = self._products = torch.zeros(())
-        # Of what the layer's output lacks: its sum over all rows and over those taken, and its
-        # products with the latter.
-        self._missed = self._missed_taken = self._missed_products = torch.zeros(())
 
     @property
     def bytes(self) -> int:
@@ -45,14 +41,12 @@ class Moments:
         columns = self.layer.columns if self._rows_per_sample else 0
         return 4 * self.layer.groups * columns * (_FACTORED_ROWS if self._factored else columns)
 
-    def add(self, use: Use, stack: torch.Tensor, samples: range, misses: torch.Tensor | None = None) -> None:
+    def add(self, use: Use, stack: torch.Tensor, samples: range) -> None:
         """`stack` holds the input of these samples, perhaps less their padding. The rows taken
         depend on nothing else, so that processes can share the samples out."""
         available = use.row_count(stack)
         self._sum = self._sum + self.layer.by_group(use.row_sum(stack)[None])
         self._seen += available
-        missed = None if misses is None else self.layer.by_group_outputs(use, misses)
-        self._missed = self._missed + (0 if missed is None else missed.sum(1, keepdim=True))
         before, after = (
             math.ceil(self._rows_per_sample * x) for x in (samples.start, samples.stop)
         )
@@ -62,10 +56,6 @@ class Moments:
             chosen = order[: after - before].sort().values
             rows = self.layer.by_group(use.rows(stack, chosen))
             self._pending.append((samples.start, rows))
-            if missed is not None:
-                taken = missed[:, chosen]
-                self._missed_taken = self._missed_taken + taken.sum(1, keepdim=True)
-                self._missed_products = self._missed_products + rows.mT @ taken
             if sum(rows.shape[1] for _, rows in self._pending) >= _ROWS_PER_PRODUCT:
                 self._flush()
 
@@ -98,24 +88,6 @@ class Moments:
             return Covariance.factored(rows, self.layer.matrix(kernel), self.layer.taps)
         self._flush()
         return None if self._shift is None else Covariance.whole(self._moment(), self._sampled)
-
-    def corrected(self, constants: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """The layer's kernel and bias, moved by ridge regression to give what its output lacks."""
-        self._flush()
-        layer, moment = self.layer, self._moment()
-        products = self._missed_products / self._sampled
-        if layer.bias is not None:
-            mean = self._shift + self._shifted_sum / self._sampled
-            products = products - mean.mT @ (self._missed_taken / self._sampled)
-        diagonal = moment.diagonal(dim1=1, dim2=2)
-        diagonal += _RIDGE * max(1, 8 * layer.columns / self._sampled) * diagonal.mean(1, keepdim=True)
-        factor, failed = torch.linalg.cholesky_ex(moment)
-        change = torch.where(failed[:, None, None] == 0, torch.cholesky_solve(products, factor), 0)
-        moved = {layer.weight: constants[layer.weight] + layer.kernel(change.mT)}
-        if layer.bias is not None:
-            shift = self._missed / self._seen - self.mean @ change
-            moved[layer.bias] = constants[layer.bias] + shift.view_as(constants[layer.bias])
-        return moved
 
     def _moment(self) -> torch.Tensor:
         moment = self._products.tril().add_(self._products.tril(-1).mT).div_(self._sampled)

@@ -17,12 +17,13 @@ from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.search import cache, outliers
 from mpplanner.search.assembly import assemble
-from mpplanner.search.calibration import calibrate
+from mpplanner.search.calibration import Options, calibrate
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.finalists import choose_finalists
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
 from mpplanner.search.measuring import Bench, measure
+from mpplanner.search.refining.walk import refined
 from mpplanner.search.scores import score
 from mpplanner.search.solving import Chosen, Solver
 
@@ -75,22 +76,27 @@ class Study:
         """The finalist that does best on the held-out samples, or by the user's metric."""
         count, seed = self.job.effort.finalists, self.job.seed
         finalists = choose_finalists(self.opened(solver), self.sensitivities, count, seed)
-        outcomes = self.outcomes(finalists)
-        return min(outcomes, key=lambda outcome: self._rank(outcome.fidelity))
+        best = min(self.outcomes(finalists), key=self._rank)
+        if not self.job.effort.refines:
+            return best
+        with _own_mode():
+            options = refined(self.job, self.options, best.widths, best.scores)
+        (tuned,) = self._measured([Chosen(best.widths, best.status == "optimal")], options)
+        return min(best, tuned, key=self._rank)
 
     def outcomes(self, plans: Sequence[Chosen]) -> list[Outcome]:
         size = sum(value.nbytes for value in self.job.program.constants.values())
         step = max(1, _BYTES_MEASURED_TOGETHER // max(1, size))
         groups = (plans[start : start + step] for start in range(0, len(plans), step))
-        return [outcome for group in groups for outcome in self._measured(group)]
+        return [outcome for group in groups for outcome in self._measured(group, self.options)]
 
     def float_metric(self) -> float | None:
         """What `evaluate` gives the float model."""
         return self._users_metric(self._model(_FLOAT)) if self.evaluate else None
 
-    def _measured(self, plans: Sequence[Chosen]) -> Iterator[Outcome]:
+    def _measured(self, plans: Sequence[Chosen], options: Options) -> Iterator[Outcome]:
         with _own_mode():
-            quantizations = [assemble(self.job, self.options, plan.widths) for plan in plans]
+            quantizations = [assemble(self.job, options, plan.widths) for plan in plans]
             models = [self._model(each) for each in quantizations]
             fidelities = measure(self.bench, models, self.job.progress)
         scores = self.sensitivities.scores()
@@ -113,8 +119,9 @@ class Study:
         except (TypeError, ValueError):
             raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None
 
-    def _rank(self, fidelity: Fidelity) -> tuple[float, float]:
+    def _rank(self, outcome: Outcome) -> tuple[float, float]:
         """Accuracy on a few labels is too coarse to choose by; the user's own metric is not."""
+        fidelity = outcome.fidelity
         metric = fidelity.metric if self.evaluate and fidelity.metric is not None else 0.0
         return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
 

@@ -1,0 +1,1 @@
+"""Tuning a chosen plan's codes, scales and biases by gradient descent, block by block."""
