@@ -57,9 +57,12 @@ class Covariance:
 
 
 def _damped(moment: torch.Tensor, damping: float) -> torch.Tensor:
-    """Scaled in place to a mean diagonal of 1, with `damping` then added to the diagonal."""
+    """Scaled in place to a typical diagonal of 1, with `damping` then added to the diagonal."""
     diagonal = moment.diagonal(dim1=1, dim2=2)
-    level = diagonal.mean(1)[:, None, None]
+    # A few outlying inputs would otherwise set the damping, and it would drown all the others.
+    ceiling = 3 * diagonal.quantile(0.9, dim=1, keepdim=True)
+    ceiling = torch.where(ceiling > _TINY, ceiling, torch.inf)
+    level = diagonal.minimum(ceiling).mean(1)[:, None, None]
     moment /= torch.where(level > _TINY, level, 1.0)
     diagonal += damping
     return moment
