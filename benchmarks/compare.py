@@ -104,7 +104,9 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peers-python", help="Without it, the peers are left out.")
     parser.add_argument("--mct-tuning", type=int, default=0, metavar="EPOCHS")
-    parser.add_argument("--keep", type=Path, help="Keep the runs in this folder, and resume from it.")
+    parser.add_argument(
+        "--keep", type=Path, help="Keep the runs in this folder, and resume from it."
+    )
     parser.add_argument("--chart", type=Path, help="An SVG file to write.")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 from mpplanner.errors import ArgumentError
 
@@ -72,7 +73,7 @@ def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
     problem = f"{what} {value!r} is not understood."
     if isinstance(value, str) and len(value) <= _LONGEST:
         amount = _parse_text(value.strip(), unit, problem)
-    elif isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= value < 1e300:
+    elif _is_amount(value):
         amount = Fraction(int(value) if isinstance(value, numbers.Integral) else float(value))
     else:
         raise ArgumentError(f"{problem} Give an amount of zero or more, such as {unit.examples}.")
@@ -81,6 +82,11 @@ def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
     if unit.whole and 0 < amount < 1:
         raise ArgumentError(f"{problem} For a share, write '{float(amount) * 100:g}%'.")
     return math.floor(amount) if unit.whole else float(amount)
+
+
+def _is_amount(value: Any) -> bool:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return is_number and 0 <= value < 1e300
 
 
 def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:

@@ -11,10 +11,10 @@ import sys
 import time
 
 import torch
+from peers import tasks
 from torch import nn
 
 import mpplanner as mp
-from peers import tasks
 
 
 def run_mpplanner(model, batches, target, budget, accounting, rule, effort):

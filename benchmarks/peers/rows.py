@@ -1,4 +1,4 @@
-"""What is compared. Accounting is nominal and device limits are off, unless a row says otherwise."""
+"""What is compared. Accounting is nominal and device limits are off, unless a row says not."""
 
 from dataclasses import dataclass, field
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from peers import resnet8
 from PIL import Image
 from torch import nn
 
-from peers import resnet8
 from mpplanner.data import text
 
 

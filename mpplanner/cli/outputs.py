@@ -38,9 +38,9 @@ def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
     if plan.flash is None or result.file_bytes <= plan.flash.total:
         return ()
     return (
-        f"The file is {result.file_bytes - plan.flash.total:,} B larger than the flash figure, which "
-        f"counts what {plan.target} holds, not this format's own graph and names. To budget for "
-        "an ONNX file itself, use --target onnxruntime.",
+        f"The file is {result.file_bytes - plan.flash.total:,} B larger than the flash figure, "
+        f"which counts what {plan.target} holds, not this format's own graph and names. To budget "
+        "for an ONNX file itself, use --target onnxruntime.",
     )
 
 

@@ -12,8 +12,8 @@ from mpplanner.cli import config_file
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
 from mpplanner.cli.search import SearchOptions
 from mpplanner.cli.terminal import (
-    is_follower,
     DOES_NOT_FIT,
+    is_follower,
     print_json,
     print_table,
     say,

@@ -46,7 +46,9 @@ def is_instance(value: object, module: str, name: str) -> bool:
 def _read_file(path: Path, request: Request, example: Any) -> Source:
     suffix = path.suffix.lower()
     if os.path.isdir(path):
-        raise ModelError(f"{path} is a folder. Pass {_ACCEPTED} (on the command line, also hf:FOLDER).")
+        raise ModelError(
+            f"{path} is a folder. Pass {_ACCEPTED} (on the command line, also hf:FOLDER)."
+        )
     if not os.path.isfile(path):
         raise ModelError(f"The model file {path} does not exist. Check the path.")
     if suffix == ".pt2":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.biases import with_integer_biases
 from mpplanner.quant.grid import Coded, Quantization
@@ -10,14 +12,15 @@ from mpplanner.search.job import Job
 
 
 def assemble(job: Job, options: Options, widths: Widths) -> Quantization:
-    weights, biases = {}, {}
+    weights: dict[str, Coded] = {}
+    biases: dict[str, torch.Tensor] = {}
     for name, by_width in options.weights.items():
         rounded = by_width[widths[name]]
         weights[name] = Coded(rounded.coded.codes.cpu(), rounded.coded.grid.cpu())
         biases |= {bias: value.cpu() for bias, value in rounded.biases.items()}
     choices = job.candidates.activations
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.tensors}
-    rounded = frozenset(name for choice in choices for name in choice.rounded)
-    quantization = Quantization(weights, biases, grids, rounded)
+    snapped = frozenset(name for choice in choices for name in choice.rounded)
+    quantization = Quantization(weights, biases, grids, snapped)
     integer_bias = job.candidates.tpc.storage.integer_bias
     return with_integer_biases(job.program, quantization) if integer_bias else quantization

@@ -42,7 +42,8 @@ class Options:
 
 
 def calibrate(job: Job, domain: Domain) -> Options:
-    gatherer, weights = _Gatherer(job, domain), {}
+    gatherer = _Gatherer(job, domain)
+    weights: dict[str, Mapping[int, Rounded]] = {}
     chosen = {choice.name: choice for choice in job.candidates.weights}
     advance = job.progress("Rounding", sum(job.program.constants[x].numel() for x in chosen))
     for ready in gatherer.gather():

@@ -140,7 +140,7 @@ class _Scorer:
             stacks = self._forward(block, starts.pop())
             for head in (head for head in self.job.heads if head.tensor in block.made):
                 stack, energy = stacks[head.tensor].detach(), self.options.energies[head.tensor]
-                earlier = seeds.get(head.tensor, [0.0] * len(zeros))
+                earlier = seeds.get(head.tensor, [stack.new_zeros(())] * len(zeros))
                 probes = (padding.zeroed(head.probe(stack, energy, generator)) for _ in zeros)
                 seeds[head.tensor] = [a + b for a, b in zip(probes, earlier, strict=True)]
             gradients = _backward(stacks, seeds, self.watched | set(block.inputs))

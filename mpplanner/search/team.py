@@ -40,7 +40,7 @@ def join_team(wanted: bool) -> Iterator[Team]:
         return
     if not dist.is_initialized() and started_by_torchrun():
         dist.init_process_group("gloo")
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_leave)
     if not dist.is_initialized() or dist.get_world_size() == 1:
         yield Team()
         return
@@ -49,6 +49,11 @@ def join_team(wanted: bool) -> Iterator[Team]:
         yield Team(dist.get_rank(), dist.get_world_size(), group)
     finally:
         dist.destroy_process_group(group)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def started_by_torchrun() -> bool:

@@ -23,7 +23,7 @@ def test_an_argument_in_the_wrong_place_is_never_ignored():
     with pytest.raises(mp.TargetError, match="target_ru="):
         mp.search(MODEL, noise(4, 1, 4, 4), BUDGET)
     for misplaced in (BUDGET, "tflm", mp.load_tpc("tflm")):
-        with pytest.raises(mp.DataError, match="tpc=.*target_ru="):
+        with pytest.raises(mp.DataError, match=r"tpc=.*target_ru="):
             mp.analyze(MODEL, misplaced)
 
 

@@ -29,7 +29,8 @@ CALLS = {
     "requires_mixed_precision": f"model target_ru data_gen= tpc= * {COMMON}",
     "analyze": f"model data_gen= tpc= target_ru= * {COMMON}",
     "search": f"model data_gen tpc= target_ru= * config= evaluate= {COMMON}",
-    "sweep": f"model data_gen tpc= target_ru= * metric= points= max_drop= config= evaluate= {COMMON}",
+    "sweep": "model data_gen tpc= target_ru= * metric= points= max_drop= config= evaluate= "
+    + COMMON,
     "profile": f"model data_gen= tpc= * plan= batch_sizes= seconds= threads= {COMMON}",
     "diagnose": f"model data_gen= tpc= * {COMMON}",
     "load_plan": "path model *",
@@ -65,11 +66,12 @@ MEMBERS = {
     "TargetPlatformCapabilities": "label",
     "BitwidthMode": "Float Q8Bit QMaxBit QMinBit QDefaultSP QCustom",
     "RUTarget": "WEIGHTS ACTIVATION TOTAL BOPS LATENCY",
-    "TargetInclusionCriterion": "Any AnyQuantized AnyQuantizedNonFused QConfigurable QNonConfigurable",
+    "TargetInclusionCriterion": "Any AnyQuantized AnyQuantizedNonFused QConfigurable "
+    "QNonConfigurable",
 }
 ERRORS = [
     f"{kind}Error"
-    for kind in "MPPlanner Argument Data Export InfeasibleBudget Model Target".split()
+    for kind in ["MPPlanner", "Argument", "Data", "Export", "InfeasibleBudget", "Model", "Target"]
 ]
 
 

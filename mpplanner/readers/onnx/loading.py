@@ -148,7 +148,9 @@ def _check_nodes(graph: ir.Graph) -> None:
             raise ValueError(f"an attribute of {node.op_type} has no value")
 
 
-def _check_filled(name: str, tensor: ir.serde.TensorProtoTensor, label: str, file_bytes: float) -> None:
+def _check_filled(
+    name: str, tensor: ir.serde.TensorProtoTensor, label: str, file_bytes: float
+) -> None:
     """Only small tensors are decoded: sizing does not read weights."""
     try:
         if tensor.size <= SMALL:
