@@ -238,6 +238,14 @@ def test_cond_plans_both_branches_and_each_sample_takes_its_own(tmp_path):
     assert plan.export(tmp_path / "model.onnx").agreement > 0.99
 
 
+def test_cond_is_refused_if_its_branches_differ_in_shape():
+    def forward(m, hidden):
+        return torch.cond(hidden.sum() > 0, lambda x: x[:, :3] * 2, torch.tanh, (hidden,))
+
+    with pytest.raises(mp.ModelError, match=r"test_awkward.py.*same shapes"):
+        mp.prepare(around(forward), X)
+
+
 def test_scan_counts_every_step_and_stores_its_weight_once():
     def forward(m, x):
         def step(state, item):
