@@ -53,11 +53,13 @@ class Bench:
             title = f"uniform W{weight}" + ("" if activation == "float" else f"A{activation}")
             yield title, ours(budget={}, rule=rule, effort="default")
         if row.peer and self.options.peers_python:
-            settings = dict(row.peer_settings)
-            if row.peer == "mct":
-                settings["weights_memory"] = limits.weights_memory
-                settings["tuning_epochs"] = self.options.mct_tuning
-            yield TITLES[row.peer], self.run(row.task, row.peer, **settings)
+            mct = {
+                "weights_memory": limits.weights_memory,
+                "tuning_epochs": self.options.mct_tuning,
+            }
+            for variant, settings in row.peer_settings.items():
+                result = self.run(row.task, row.peer, **(mct if row.peer == "mct" else settings))
+                yield TITLES[row.peer] + variant, result
 
     def records(self, name):
         row = ROWS[name]

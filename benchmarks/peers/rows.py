@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-# NNCF's settings, by bits per weight with scales. Each was the best of those that we tried.
-_DATA_AWARE = {"mode": "int4_asym", "all_layers": True, "awq": True, "scale_estimation": True}
+# These sizes are out of NNCF's reach unless the embedding, too, may take 4 bits.
+_DATA_AWARE = {"all_layers": True, "awq": True, "scale_estimation": True}
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Row:
     target: str
     budget: dict
     peer: str | None = None
-    peer_settings: dict = field(default_factory=dict)
+    peer_settings: dict = field(default_factory=lambda: {"": {}})  # by title
     effort: str = "default"
     accounting: str = "nominal"
     rule: dict = field(default_factory=dict)
@@ -22,11 +22,15 @@ def _beside_mct(task, weights, effort="default"):
     return Row(task, "imx500@1.0", {"weights_memory": weights}, "mct", effort=effort)
 
 
-def _language(bits, **nncf):
+def _language(bits, *nncf):
     """Deployed accounting, so that the scales are paid for. Activations stay float."""
     budget = {"weights_memory": f"{100 * bits / 8}%"}
     rule = {"activation_bits": "float", "group_size": 128}
-    settings = _DATA_AWARE | nncf
+    settings = {
+        f" {mode}, groups of {size}, ratio {ratio}": _DATA_AWARE
+        | {"mode": mode, "group_size": size, "ratio": ratio}
+        for mode, size, ratio in nncf
+    }
     return Row("DistilGPT2", "generic", budget, "nncf", settings, "default", "deployed", rule)
 
 
@@ -47,6 +51,6 @@ ROWS = {
     "resnet50-50": _beside_mct("ResNet-50", "50%"),
     "vit-50": Row("ViT-B/16", "generic", {"weights_memory": "50%"}),
     "distilbert-50": Row("DistilBERT", "generic", {"weights_memory": "50%"}),
-    "distilgpt2-4.5": _language(4.5, group_size=64, ratio=0.95),
-    "distilgpt2-5.5": _language(5.5, group_size=64, ratio=0.7),
+    "distilgpt2-4.5": _language(4.5, ("int4_asym", 64, 0.95), ("int4_sym", 32, 1.0)),
+    "distilgpt2-5.5": _language(5.5, ("int4_asym", 64, 0.7), ("int4_asym", 16, 0.91)),
 }
