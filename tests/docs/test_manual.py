@@ -36,9 +36,9 @@ def given(tmp_path_factory):
             conv1=nn.Conv2d(3, 16, 3, stride=2),
             relu=nn.ReLU(),
             flatten=nn.Flatten(),
-            hidden=nn.Linear(16 * 7 * 7, 256),
+            hidden=nn.Linear(16 * 7 * 7, 96),
             again=nn.ReLU(),
-            head=nn.Linear(256, 4),
+            head=nn.Linear(96, 4),
         )
         model, data = nn.Sequential(layers).eval(), torch.randn(64, 3, 16, 16)
     file = tmp_path_factory.mktemp("manual") / "model.onnx"
