@@ -145,10 +145,10 @@ ops:
   add: &add {requires: &integer input_bits <= 16, cycles: output_elements * 192 / macs_per_cycle}
   sub: *add
   mul: &pointwise {requires: *integer, cycles: output_elements * 96 / macs_per_cycle}
-  # Some thirty ops on 32-bit values, with tables.
+  # Some thirty ops on 32-bit values, with tables, and a constant of 32 bits for each element.
   softmax:
     requires: *integer
-    container: 3600 if input_bits == 8 else 7200
+    container: (3600 if input_bits == 8 else 7200) + 4 * input_elements
     scratch: 8 * positions * round_up(out_channels, 16) + 320 * positions
     cycles: 1200 + 8 * output_elements
   sigmoid: &table {<<: *pointwise, container: 256 if input_bits == 8 else 2048}

@@ -67,6 +67,8 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
         (lambda: [nn.Conv2d(64, 64, 3, padding=1, groups=16)], (64, 16, 16)),
         (lambda: [nn.Conv2d(8, 64, 1), nn.Upsample(scale_factor=2, mode="bilinear")], (8, 20, 20)),
         (lambda: [nn.Linear(400, 120)], (400,)),  # its padding makes Vela code runs of zeros
+        (lambda: [nn.Softmax(1)], (1000,)),
+        (lambda: [nn.Conv2d(8, 21, 1), nn.Softmax(1)], (8, 32, 32)),
     ],
 )
 def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
