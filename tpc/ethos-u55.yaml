@@ -136,8 +136,11 @@ ops:
   # A depthwise convolution into 32 bits, then a multiplication.
   mean:
     <<: *pool
-    requires: input_bits <= 16 and in_width <= 4096
-    restriction: integers, and a width up to 4,096
+    requires: >-
+      input_bits <= 16 and in_width <= 4096
+      and (rank < 4 or out_channels > 1 or in_channels == 1 or in_width == 1
+      or input_elements == in_width * in_channels)
+    restriction: integers, a width up to 4,096, and no mean over a picture's channels
     parameters: round_up(10 * out_channels, 16) + round_up(input_elements / 4, 16) + 64
     container: 256
     scratch: 8 * round_up(output_elements, 16)
@@ -182,6 +185,6 @@ ops:
   pad: {<<: *pointwise, container: 512, parameters: "max(0, output_bytes - input_bytes)"}
   slice: *pointwise
   split: *pointwise
-  transpose: *pointwise
+  transpose: {<<: *pointwise, container: 24 * (in_channels + in_width)}  # done in slices
   reshape: {}
   argmax: *several

@@ -69,6 +69,7 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
         (lambda: [nn.Linear(400, 120)], (400,)),  # its padding makes Vela code runs of zeros
         (lambda: [nn.Softmax(1)], (1000,)),
         (lambda: [nn.Conv2d(8, 21, 1), nn.Softmax(1)], (8, 32, 32)),
+        (lambda: [nn.Conv2d(3, 128, 1), nn.Flatten()], (3, 8, 8)),  # a transposition
     ],
 )
 def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
@@ -85,6 +86,7 @@ def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
         nn.AvgPool2d(9, 1, 4, count_include_pad=False),
         nn.Upsample(scale_factor=3),
         nn.Upsample(scale_factor=4, mode="bilinear"),
+        networks.Net(lambda m, x: m.a(x).mean(1, keepdim=True), None, a=nn.Conv2d(4, 8, 1)),
     ],
 )
 def test_what_the_npu_lacks_is_named_before_the_search(layer):
