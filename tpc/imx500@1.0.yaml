@@ -62,9 +62,11 @@ ops:
       * round_up(kernel_height, stride) / stride / stride - weights))
       + (0 if in_channels >= 32 or depthwise or window == 1 or stride > 1 else
       round_up(out_channels, 32) * 32 * (round_up(kernel_width, 3) * round_up(kernel_height, 3) - window))
+    # With such changes of layout at stride 1, even the smallest pictures take some 68 KiB in all.
     scratch: >-
-      0 if in_channels >= 32 or window == 1 else input_bytes / 4 if in_channels < 8 else
-      1.6 * input_bytes / in_channels * 32
+      0 if in_channels >= 32 or window == 1 else max(
+      input_bytes / 4 if in_channels < 8 else 1.6 * input_bytes / in_channels * 32,
+      69632 - input_bytes - output_bytes if stride == 1 else 0)
   conv_transpose:
     <<: *conv
     requires: rank == 4 and padding == 0

@@ -77,6 +77,21 @@ def test_a_few_channels_under_a_wide_window_are_padded():
 
 
 @pytest.mark.parametrize(
+    ("side", "channels", "weights", "activations"),
+    [(8, 64, 70_720, 70_976), (12, 128, 204_224, 73_152)],
+)
+def test_small_pictures_cover_the_converters_reports(side, channels, weights, activations):
+    network = nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 32, 3, padding=1), nn.ReLU()),
+        *(nn.MaxPool2d(2), nn.Conv2d(32, channels, 3, padding=1), nn.ReLU(), nn.Flatten()),
+        nn.Linear(channels * side * side // 4, 10),
+    )
+    usage = mp.analyze(network, torch.zeros(1, 1, side, side), "imx500").resource_utilization
+    assert weights <= usage.weights_memory <= 1.15 * weights
+    assert activations <= usage.activation_memory <= 1.15 * activations
+
+
+@pytest.mark.parametrize(
     ("layers", "shape", "reason"),
     [
         ([nn.Conv1d(2, 2, 3)], (2, 8), "two spatial axes"),
