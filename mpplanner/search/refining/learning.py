@@ -20,9 +20,12 @@ from mpplanner.search.job import Job
 from mpplanner.search.padding import Padding
 from mpplanner.search.refining.stage import Stage, Weights
 
-_CODE_RATE, _SCALE_RATE, _BIAS_RATE = 0.02, 0.003, 0.003  # in steps; relative; relative
+_SCALE_RATE = _BIAS_RATE = 0.003  # relative
+# How far a code can move over the whole run. Further, and noise flips codes at random, which undoes
+# the way in which their errors cancel.
+_TRAVEL = 0.5
 _WARM_UP = 8
-_LEAN = 0.4  # how far a code starts towards its float value, in steps
+_LEAN = 0.4  # how far a code starts towards its float value
 _TEMPERATURE = 2.0  # lets the classes behind the first count too
 _SHRINKAGE_WEIGHT = 3.0
 
@@ -30,7 +33,7 @@ _SHRINKAGE_WEIGHT = 3.0
 def learn(job: Job, stage: Stage, names: Sequence[str], weights: Weights, steps: int) -> Weights:
     """New values for the named weights, or none if the loss gives no finite gradient."""
     learners = {name: _Learner(job, name, weights[name]) for name in names}
-    groups = [group for each in learners.values() for group in each.groups()]
+    groups = [group for each in learners.values() for group in each.groups(steps)]
     optimizer = torch.optim.Adam(groups, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / _WARM_UP, 1 - step / steps)
@@ -105,9 +108,9 @@ class _Learner:
         self.growth = torch.zeros_like(grid.scale).requires_grad_(not choice.spec.power_of_two)
         self.biases = {bias: value.clone().requires_grad_() for bias, value in start.biases.items()}
 
-    def groups(self) -> list[dict[str, object]]:
+    def groups(self, steps: int) -> list[dict[str, object]]:
         groups = [
-            {"params": [self.codes], "lr": _CODE_RATE},
+            {"params": [self.codes], "lr": 2 * _TRAVEL / steps},
             {"params": [self.growth], "lr": _SCALE_RATE},
         ]
         for bias in self.biases.values():
