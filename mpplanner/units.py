@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeGuard
 
 from mpplanner.errors import ArgumentError
 
@@ -84,7 +84,7 @@ def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
     return math.floor(amount) if unit.whole else float(amount)
 
 
-def _is_amount(value: Any) -> bool:
+def _is_amount(value: Any) -> TypeGuard[float]:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     return is_number and 0 <= value < 1e300
 

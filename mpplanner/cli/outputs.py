@@ -35,7 +35,8 @@ def write_plan(plan: Plan, folder: Path) -> list[Path]:
 
 
 def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
-    if plan.flash is None or result.file_bytes <= plan.flash.total:
+    """A vendor's compiler shrinks the other formats before they reach the device."""
+    if result.format != "onnx" or plan.flash is None or result.file_bytes <= plan.flash.total:
         return ()
     return (
         f"The file is {result.file_bytes - plan.flash.total:,} B larger than the flash figure, "

@@ -143,6 +143,7 @@ def binary(draft: Draft) -> None:
         if not isinstance(divisor, Constant) or math.prod(divisor.shape) > 1:
             raise UnsupportedError("only a division by one constant can be written")
         draft.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
+    options: dict[str, Any]
     options = {} if selects else {"activation": fused(draft), "pot_scale_int16": False}
     result = draft.emit(op.upper(), op, inputs, draft.result(arranged(shape, axes)), **options)
     draft.finish(result, axes)
