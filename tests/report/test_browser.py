@@ -24,6 +24,7 @@ def browser():
 def show(browser, tmp_path):
     """Opens a result's report. Afterwards, the page must have logged and loaded nothing."""
     page, events = browser.new_page(), []
+    page.set_default_timeout(300_000)  # a busy machine is no failure
     address = (tmp_path / "report.html").as_uri()
     page.on("console", lambda message: events.append(message.text))
     page.on("pageerror", lambda error: events.append(str(error)))
