@@ -91,12 +91,12 @@ def _judge(
             f"The arithmetic of `{unknown[0].name}` is not known, so it is not counted.",
         )
     if fits:
-        return "fits", "Every limit holds at single precision." if limits else "No limit is set."
+        return "fits", "Every limit holds at its base widths." if limits else "No limit is set."
     broken = (limit for limit in limits if not limit.holds(widths))
     overs = [
         f"{x.title} is {x.show(x.amount)}, and it needs {x.show(x.used(widths))}" for x in broken
     ]
     return "needs_mixed_precision", (
-        f"It does not fit at single precision: {'; '.join(overs) or 'those widths are forbidden'}. "
+        f"It does not fit at its base widths: {'; '.join(overs) or 'those widths are forbidden'}. "
         "Narrower widths can fit."
     )

@@ -208,7 +208,7 @@ def sweep(
     swept.add(swept.spaced(wanted) if isinstance(wanted, int) else wanted)
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
         if drop is not None and evaluate is None:
-            check_labelled(job)
+            check_labelled(job, drop)
         study = Study(job, swept.domain, evaluate)
         found = swept.measure(study, list(swept.solvers))
         chosen = None if drop is None else swept.smallest_within(study, found, drop)

@@ -54,16 +54,19 @@ def _timm_model(name: str, pretrained: bool) -> Any:
 
 
 def _from_factory(module_name: str, name: str) -> Any:
-    from torch import nn
+    """Seeded, so that a run can be repeated even with weights that the factory leaves random."""
+    import torch
 
     path = Path(module_name)
     is_file = path.suffix == ".py"
     sys.path.insert(0, str((path.parent if is_file else Path()).resolve()))
     try:
-        found: Any = importlib.import_module(path.stem if is_file else module_name)
-        for part in name.split("."):
-            found = getattr(found, part)
-        return found if isinstance(found, nn.Module) else found()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            found: Any = importlib.import_module(path.stem if is_file else module_name)
+            for part in name.split("."):
+                found = getattr(found, part)
+            return found if isinstance(found, torch.nn.Module) else found()
     except Exception as error:
         raise ModelError(
             f"{module_name}:{name} gives no model ({first_line(error)}). Name a function or class "

@@ -207,7 +207,7 @@ def _smallest_board(subject: Subject) -> _Change | None:
     pools = " and ".join(f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
     return _Change(
         f"Use {name}, the smallest built-in device that holds it",
-        f"It offers {pools}, enough at single precision. {prepared.tpc.description}",
+        f"It offers {pools}, enough at base widths. {prepared.tpc.description}",
         "The rest of the firmware needs memory too, and is not counted.",
         ("--target", name),
         None,

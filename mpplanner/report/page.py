@@ -101,7 +101,7 @@ def _comparison(document: Record) -> Page:
         subtitle=f"{document['parameters']:,} parameters, {document['macs']:,} MACs, "
         f"{document['accounting']} accounting",
         verdict=document["verdict"].replace("_", " "),
-        reason=f"At single precision it fits {limited.count('fits')} of the {len(limited)} targets "
+        reason=f"At its base widths it fits {limited.count('fits')} of the {len(limited)} targets "
         "on which a limit applies.",
         cautions=[
             Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))

@@ -248,7 +248,7 @@ def target_table(document: Record) -> Table:
         Column("exact", "Bytes are", lambda exact: "exact" if exact else "estimated", is_text=True),
     )
     note = (
-        "At single precision. Flash, RAM and Shared are what the device offers; Shared holds both "
+        "At base widths. Flash, RAM and Shared are what the device offers; Shared holds both "
         "weights and activations. Times are roofline estimates."
     )
     records = [

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
-from mpplanner.hardware.choices import Candidates, WeightChoice, Widths
+from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged
 from mpplanner.resources.limits import Limit
 from mpplanner.resources.usage import Meter, has_peak
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
@@ -185,6 +185,9 @@ def _narrowing(limit: Limit) -> str:
     choices = list(by_metric.get(limit.metric, candidates.choices.values()))
     if any(choice.ruled for choice in choices):
         return "allow narrower widths in the rules, "
+    steps = ""
+    if as_packaged(candidates.tpc, candidates.graph):
+        steps += "try `size --rewrite`, which strips and reorders this file without loss, "
     if any(x.reason == "file" and min(x.spec.bits) < x.base for x in choices):
-        return "run a search, which can narrow the widths that this file stores, "
-    return ""
+        steps += "run a search, which can narrow the widths that this file stores, "
+    return steps

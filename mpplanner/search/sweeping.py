@@ -132,7 +132,12 @@ class Sweep:
         return float(amount) if METRICS[self.metric].unit is units.SECONDS else int(amount)
 
 
-def check_labelled(job: Job) -> None:
+def check_labelled(job: Job, drop: Drop) -> None:
+    if drop.amount >= 1 and not drop.relative:
+        raise ArgumentError(
+            f"Accuracy runs from 0 to 1, so max_drop {drop.amount:g} would allow any plan. "
+            f"Write '{drop.amount:g}%'."
+        )
     if None in job.samples.held_out.labels:
         raise DataError(
             "max_drop needs a metric. Give class labels with the data (y in an .npz, class "

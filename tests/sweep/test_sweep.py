@@ -61,6 +61,7 @@ def test_max_drop_chooses_the_smallest_plan_that_keeps_the_users_metric(trained)
     ("arguments", "error", "words"),
     [
         ({"max_drop": "1%"}, mp.DataError, "labels"),
+        ({"max_drop": 1}, mp.ArgumentError, "Write '1%'"),
         ({"max_drop": "a little"}, mp.ArgumentError, "max_drop"),
         ({"metric": "size"}, mp.ArgumentError, "metric"),
         ({"metric": "latency"}, mp.TargetError, "latency"),

@@ -1,5 +1,8 @@
 """The stated figures against Vela's. These seeds played no part in the rules."""
 
+import subprocess
+import sys
+
 import pytest
 
 pytest.importorskip("ethosu.vela", reason="the ethos-u-vela package is not installed")
@@ -44,3 +47,12 @@ def test_packed_kernels_are_named_as_unsupported(tmp_path):
     analysis = mp.analyze(path, tpc="ethos-u55")
     assert analysis.verdict == "unknown"
     assert "4-bit weight" in analysis.reason
+
+
+def test_a_compiled_file_is_refused(tmp_path):
+    net = Net()
+    path = net.save(tmp_path / "model.tflite", net.conv(net.input([1, 8, 8, 8]), 8))
+    command = [sys.executable, "-m", "ethosu.vela", path, "--output-dir", tmp_path]
+    subprocess.run(command, check=True, capture_output=True)
+    with pytest.raises(mp.ModelError, match="already compiled by Vela"):
+        mp.analyze(tmp_path / "model_vela.tflite", tpc="ethos-u55")

@@ -44,7 +44,7 @@ def _header(file: ModelFile, arena_bytes: int, name: str) -> Iterator[str]:
     yield f"/* Written by mpplanner. */\n#ifndef {prefix}_H\n#define {prefix}_H\n"
     yield "#include <stdint.h>\n"
     yield f"#define {prefix}_DATA_BYTES {len(file.data)}"
-    yield f"#define {prefix}_ARENA_BYTES {arena_bytes} /* aligned to {BYTES_ALIGNMENT} bytes */\n"
+    yield f"#define {prefix}_ARENA_BYTES {arena_bytes} /* align it to {BYTES_ALIGNMENT} bytes */\n"
     yield "/* real = (code - ZERO_POINT) * SCALE. Pictures are NHWC. */"
     for role, indices in (("INPUT", main.inputs), ("OUTPUT", main.outputs)):
         for position, index in enumerate(indices):

@@ -78,6 +78,11 @@ def read(path: StrPath, request: Request) -> TFLiteSource:
         raise ModelError(
             f"{path} is not a valid TFLite file: {error}. Convert or download it again."
         ) from None
+    if any(node.source_op == "ethos-u" for node in source.graph.nodes):
+        raise ModelError(
+            f"{path} is already compiled by Vela, which hides its layers. Pass the file that "
+            "Vela was given."
+        )
     _check_shapes(source.graph, request)
     return source
 
