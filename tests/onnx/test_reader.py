@@ -60,6 +60,10 @@ CASES = {
         "(float[N,3] x) => (float[N,4] y) {y = Gemm<alpha=2.0, beta=0.5, transB=1>(x, w, b)}",
         7, {"w": (4, 3), "b": (1, 4)}, ["linear"], 12,
     ),
+    "gemm with a beta but no bias, then a bias": (
+        "(float[N,3] x) => (float[N,4] y) {p = Gemm<beta=0.0>(x, w) y = Add(p, b)}",
+        13, {"w": (3, 4), "b": (4,)}, ["linear"], 12,
+    ),
     "linear on rows": (
         ROWS + "{t = Transpose(w) p = MatMul(x, t) y = Add(b, p)}",
         17, {"w": (7, 4), "b": (7,)}, ["linear"], 5 * 28,

@@ -120,6 +120,8 @@ def _plain_gemm(editor: Editor, node: ir.Node) -> None:
         turned = editor.add("Transpose", [data], f"{node.name}.data", before=node)
         node.replace_input_with(0, _typed(turned, data, shape_of(data)[::-1]))
         del node.attributes["transA"]
+    if optional(node, 2) is None:  # beta would scale a bias that is folded in later
+        node.attributes.pop("beta", None)
     for slot, key in ((1, "alpha"), (2, "beta")):
         value, factor = optional(node, slot), attribute(node, key, 1.0)
         if value is not None and factor != 1 and value.is_initializer():
