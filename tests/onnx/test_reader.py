@@ -85,6 +85,10 @@ CASES = {
         ROWS + "{s = Sigmoid(x) a = Mul(s, x) h = HardSigmoid<alpha=0.16666667>(a) y = Mul(a, h)}",
         13, {}, ["silu", "hardswish"], 0,
     ),
+    "a gate with another offset": (
+        ROWS + "{h = HardSigmoid<alpha=0.16666667, beta=0.25>(x) y = Mul(x, h)}",
+        13, {}, ["hardsigmoid", "mul"], 0,
+    ),
     "a gate that is used twice": (
         ROWS + "{s = Sigmoid(x) a = Mul(s, x) y = Add(a, s)}", 13, {}, ["sigmoid", "mul", "add"], 0
     ),

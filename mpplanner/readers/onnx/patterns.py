@@ -132,14 +132,17 @@ def _matches(pattern: Pattern, value: ir.Value | None, match: Match) -> Iterator
             yield match
 
 
+def _is_hardswish_gate(node: ir.Node) -> bool:
+    slope, offset = attribute(node, "alpha", 0.2), attribute(node, "beta", 0.5)
+    return math.isclose(slope, 1 / 6, rel_tol=1e-3) and math.isclose(offset, 0.5, rel_tol=1e-3)
+
+
 def _node_matches(pattern: Pattern, value: ir.Value, match: Match) -> Iterator[Match]:
     op_type, *operands = pattern
     node = value.producer()
     if node is None or not is_op(node, op_type) or len(node.inputs) < len(operands):
         return
-    if op_type == "HardSigmoid" and not math.isclose(
-        attribute(node, "alpha", 0.2), 1 / 6, rel_tol=1e-3
-    ):
+    if op_type == "HardSigmoid" and not _is_hardswish_gate(node):
         return
     for inputs in (node.inputs, node.inputs[::-1]) if op_type in ("Add", "Mul") else (node.inputs,):
         found = [match]
