@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from mpplanner.graph import geometry
 from mpplanner.readers.onnx.editing import argument, attribute, is_known, operand, shape_of, static
 
 Attrs = dict[str, Any]
@@ -42,14 +43,9 @@ def _pool(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     strides, dilations = (tuple(attribute(node, k, [1] * rank)) for k in ("strides", "dilations"))
     pads = tuple(attribute(node, "pads", [0] * 2 * rank))
     if (mode := attribute(node, "auto_pad", "NOTSET")).startswith("SAME"):
-        totals = [
-            max(0, (math.ceil(length / stride) - 1) * stride + (size - 1) * dilation + 1 - length)
-            for length, stride, size, dilation in zip(
-                shape[2:], strides, kernel, dilations, strict=True
-            )
-        ]
-        less, more = [t // 2 for t in totals], [t - t // 2 for t in totals]
-        pads = (*less, *more) if mode == "SAME_UPPER" else (*more, *less)
+        counts = [math.ceil(size / stride) for size, stride in zip(shape[2:], strides, strict=True)]
+        overhang = geometry.overhang(shape[2:], counts, kernel, strides, dilations)
+        pads = geometry.centred_pads(overhang, odd_first=mode != "SAME_UPPER")
     return {
         "kernel": kernel,
         "strides": strides,

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from mpplanner.graph import ops
+from mpplanner.graph import geometry, ops
 from mpplanner.readers.onnx.editing import (
     argument,
     attribute,
@@ -75,14 +75,8 @@ def _convolution(node: ir.Node, reading: Reading) -> Reading:
         wide, narrow = sizes, shape_of(node.outputs[0])[2:]
         if reading.op == "conv_transpose":
             wide, narrow = narrow, wide
-        totals = [
-            max(0, (count - 1) * stride + (size - 1) * dilation + 1 - length)
-            for count, stride, size, dilation, length in zip(
-                narrow, strides, window, dilations, wide, strict=True
-            )
-        ]
-        less, more = [t // 2 for t in totals], [t - t // 2 for t in totals]
-        pads = (*less, *more) if mode == "SAME_UPPER" else (*more, *less)
+        overhang = geometry.overhang(wide, narrow, window, strides, dilations)
+        pads = geometry.centred_pads(overhang, odd_first=mode != "SAME_UPPER")
     groups = attribute(node, "group", 1)
     attrs = {"strides": strides, "dilations": dilations, "pads": pads, "groups": groups}
     return Reading(reading.op, reading.inputs, attrs)
@@ -102,15 +96,9 @@ def _product(node: ir.Node, reading: Reading) -> Reading:
 def _einsum(node: ir.Node, reading: Reading) -> Reading:
     if len(node.inputs) != 2:
         return Reading("rearrange" if len(node.inputs) == 1 else ops.UNKNOWN, reading.inputs, {})
-    left, arrow, kept = attribute(node, "equation").replace(" ", "").partition("->")
-    sizes: dict[str, int] = {}
-    for slot, term in enumerate(left.split(",")):
-        shape = shape_of(operand(node, slot))
-        head, _, tail = term.partition("...")
-        sizes |= zip(head, shape, strict=False)
-        sizes |= zip(tail[::-1], shape[::-1], strict=False)
-    summed = (x for x in sizes if (x not in kept if arrow else left.count(x) > 1))
-    return Reading("einsum", reading.inputs, {"contracted": math.prod(sizes[x] for x in summed)})
+    shapes = [shape_of(operand(node, slot)) for slot in (0, 1)]
+    contracted = geometry.contracted(attribute(node, "equation"), shapes)
+    return Reading("einsum", reading.inputs, {"contracted": contracted})
 
 
 def _gather(node: ir.Node, reading: Reading) -> Reading:

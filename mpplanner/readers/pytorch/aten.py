@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 
+from mpplanner.graph import geometry
 from mpplanner.graph.ops import UNKNOWN
 
 _NAMES = {
@@ -128,8 +128,8 @@ def _convolution(arguments: Mapping[str, Any]) -> dict[str, Any]:
     dilations = per_axis("dilation")
     if isinstance(arguments["padding"], str):
         same = arguments["padding"] == "same"
-        totals = [same * d * (k - 1) for d, k in zip(dilations, window, strict=True)]
-        pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+        overhang = [same * gap * (size - 1) for gap, size in zip(dilations, window, strict=True)]
+        pads = geometry.centred_pads(overhang)
     else:
         pads = per_axis("padding") * 2
     strides, groups = per_axis("stride"), arguments["groups"]
@@ -137,14 +137,8 @@ def _convolution(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _einsum(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    operands, arrow, result = arguments["equation"].replace(" ", "").partition("->")
-    sizes: dict[str, int] = {}
-    for labels, tensor in zip(operands.split(","), arguments["tensors"], strict=True):
-        before, _, after = labels.partition("...")
-        sizes |= dict(zip(before, tensor.shape, strict=False))
-        sizes |= dict(zip(after[::-1], tensor.shape[::-1], strict=False))
-    summed = (k for k in sizes if (k not in result if arrow else operands.count(k) > 1))
-    return {"contracted": math.prod(sizes[label] for label in summed)}
+    shapes = [tensor.shape for tensor in arguments["tensors"]]
+    return {"contracted": geometry.contracted(arguments["equation"], shapes)}
 
 
 ATTRIBUTES: Mapping[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {

@@ -9,6 +9,7 @@ from typing import Any
 
 from mpplanner.formats.flatbuffer import MalformedError
 from mpplanner.formats.tflite import schema
+from mpplanner.graph import geometry
 from mpplanner.graph.ops import UNKNOWN
 
 Shape = tuple[int, ...]
@@ -45,12 +46,8 @@ def _window(site: Site, kernel: Shape, wide: Shape, narrow: Shape) -> Attrs:
     if len(wide) != len(narrow):
         raise MalformedError("its input and output differ in rank")
     strides, dilations = site.along("stride", len(kernel)), site.along("dilation", len(kernel))
-    axes = zip(wide[1:-1], narrow[1:-1], kernel, strides, dilations, strict=True)
-    totals = [
-        max(0, (steps - 1) * stride + (size - 1) * dilation + 1 - length)
-        for length, steps, size, stride, dilation in axes
-    ]
-    pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+    overhang = geometry.overhang(wide[1:-1], narrow[1:-1], kernel, strides, dilations)
+    pads = geometry.centred_pads(overhang)
     return {"strides": strides, "dilations": dilations, "pads": pads, "channels_last": True}
 
 

@@ -12,7 +12,7 @@ from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
 from mpplanner.formats.tflite.conversion.parts import Bias, Kernel
 from mpplanner.formats.tflite.conversion.views import Shape, arranged, channels_last, natural
-from mpplanner.graph import ops
+from mpplanner.graph import geometry, ops
 
 _FUSED = {(0, math.inf): "relu", (0, 6): "relu6", (-1, 1): "relu_n1_to_1"}
 _BOUNDS = {"relu": (0, math.inf), "relu6": (0, 6)}
@@ -50,8 +50,7 @@ class _Window:
 
     def overhang(self, wide: Shape, narrow: Shape) -> Shape:
         """By how much the windows for an NHWC output `narrow` exceed the input `wide`."""
-        axes = zip(wide[1:3], narrow[1:3], self.extent, self.strides, self.dilations, strict=True)
-        return tuple((n - 1) * step + (k - 1) * gap + 1 - w for w, n, k, step, gap in axes)
+        return geometry.overhang(wide[1:3], narrow[1:3], self.extent, self.strides, self.dilations)
 
     def padding(self, wide: Shape, narrow: Shape) -> int | None:
         """The schema's padding that places the windows in the same way, if there is one."""
@@ -59,7 +58,7 @@ class _Window:
         if not any(self.before) and max(overhang) <= 0:
             return schema.VALID
         counts = tuple(math.ceil(w / s) for w, s in zip(wide[1:3], self.strides, strict=True))
-        centred = self.before == tuple(max(0, total) // 2 for total in overhang)
+        centred = self.before == geometry.centred_pads(overhang)[:2]
         return schema.SAME if centred and counts == narrow[1:3] else None
 
     def options(self, padding: int) -> dict[str, Any]:
@@ -68,8 +67,7 @@ class _Window:
         return {"padding": padding} | {f"{key}_{a}": n for key, pair in pairs for a, n in pair}
 
     def attrs(self, wide: Shape, narrow: Shape) -> dict[str, Any]:
-        totals = [max(0, total) for total in self.overhang(wide, narrow)]
-        pads = (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+        pads = geometry.centred_pads(self.overhang(wide, narrow))
         own = {"kernel": self.extent, "strides": self.strides, "dilations": self.dilations}
         return own | {"pads": pads, "channels_last": True}
 
