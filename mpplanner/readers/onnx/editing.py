@@ -102,8 +102,23 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
     return readers[0]
 
 
+def has_fixed_settings(node: ir.Node) -> bool:
+    """True if no input but the first depends on the data."""
+    return all(value is None or is_known(value) for value in node.inputs[1:])
+
+
+def opset_of(node: ir.Node) -> int:
+    """13 within a body, which lists no opsets."""
+    return 13 if node.graph is None else node.graph.opset_imports.get("", 13)
+
+
+def qualified_type(node: ir.Node) -> str:
+    """Such as `Conv` or `com.microsoft.QGemm`."""
+    return ".".join(filter(None, (node.domain, node.op_type)))
+
+
 def describe(node: ir.Node) -> str:
-    return f"Node {node.name!r} ({'.'.join(filter(None, (node.domain, node.op_type)))})"
+    return f"Node {node.name!r} ({qualified_type(node)})"
 
 
 def aliases(value: ir.Value) -> tuple[str, ...]:

@@ -13,7 +13,16 @@ import numpy as np
 import onnx_ir as ir
 
 from mpplanner.graph import geometry
-from mpplanner.readers.onnx.editing import argument, attribute, is_known, operand, shape_of, static
+from mpplanner.readers.onnx.editing import (
+    argument,
+    array_of,
+    attribute,
+    has_fixed_settings,
+    is_known,
+    operand,
+    opset_of,
+    shape_of,
+)
 
 Attrs = dict[str, Any]
 
@@ -23,14 +32,9 @@ _ANY_OPERANDS = ("concat", *_ARITHMETIC)
 
 def settings(op: str, node: ir.Node) -> Attrs:
     """`node` is the only ONNX node behind an op of the graph."""
-    is_fixed = all(value is None or is_known(value) for value in node.inputs[1:])
-    if node.domain or op not in _BY_OP or not (is_fixed or op in _ANY_OPERANDS):
+    if node.domain or op not in _BY_OP or not (op in _ANY_OPERANDS or has_fixed_settings(node)):
         return {}
     return _BY_OP[op](node, shape_of(operand(node, 0)))
-
-
-def _opset(node: ir.Node) -> int:
-    return node.graph.opset_imports.get("", 13) if node.graph else 13
 
 
 def _integers(values: Any) -> tuple[int, ...]:
@@ -79,16 +83,14 @@ def _slice(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
 def _pad(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     if attribute(node, "mode", "constant") != "constant":
         return {}
-    given = _integers(argument(node, "pads", 1, attribute(node, "paddings")))
+    axes = list(_integers(argument(node, "axes", 3, range(len(shape)))))
     pads = np.zeros((2, len(shape)), int)
-    pads[:, list(_integers(argument(node, "axes", 3, range(len(shape)))))] = np.reshape(
-        given, (2, -1)
-    )
+    pads[:, axes] = np.reshape(_integers(argument(node, "pads", 1)), (2, -1))
     return {"pads": _integers(pads), "value": float(np.sum(argument(node, "value", 2, 0)))}
 
 
 def _resize(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
-    is_old = node.op_type == "Upsample" or _opset(node) < 11
+    is_old = node.op_type == "Upsample" or opset_of(node) < 11
     mode = attribute(node, "mode", "nearest")
     default = ("asymmetric", "floor") if is_old else ("half_pixel", "round_prefer_floor")
     coordinates = attribute(node, "coordinate_transformation_mode", default[0])
@@ -117,15 +119,14 @@ def _clip(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
 def _arithmetic(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     for slot, value in enumerate(node.inputs):
         if value is not None and is_known(value) and math.prod(shape_of(value)) == 1:
-            number = static(value)
-            return {} if number is None else {"scalar": number.item(), "reversed": slot == 0}
+            return {"scalar": array_of(value).item(), "reversed": slot == 0}
     return {}
 
 
 def _softmax(node: ir.Node, shape: tuple[int, ...]) -> Attrs:
     """Before opset 13 it runs over all the axes from `axis` on."""
     later = shape[attribute(node, "axis", 1) % max(1, len(shape)) + 1 :]
-    return {"variant": True} if _opset(node) < 13 and math.prod(later) > 1 else {}
+    return {"variant": True} if opset_of(node) < 13 and math.prod(later) > 1 else {}
 
 
 _BY_OP: Mapping[str, Callable[[ir.Node, tuple[int, ...]], Attrs]] = {

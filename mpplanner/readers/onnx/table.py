@@ -13,10 +13,13 @@ from mpplanner.graph import geometry, ops
 from mpplanner.readers.onnx.editing import (
     argument,
     attribute,
+    has_fixed_settings,
     is_float,
     is_known,
     operand,
+    opset_of,
     optional,
+    qualified_type,
     results,
     shape_of,
 )
@@ -56,7 +59,7 @@ def read_node(node: ir.Node) -> Reading:
 
 
 def _row(node: ir.Node) -> Row:
-    return ROWS.get(".".join(filter(None, (node.domain, node.op_type))), Row(ops.UNKNOWN))
+    return ROWS.get(qualified_type(node), Row(ops.UNKNOWN))
 
 
 def _present(reading: Reading, slot: int) -> ir.Value:
@@ -140,13 +143,11 @@ def _copy(node: ir.Node, reading: Reading) -> Reading:
 
 
 def _slice(node: ir.Node, reading: Reading) -> Reading:
-    fixed = all(value is None or is_known(value) for value in node.inputs[1:])
-    return _copy(node, reading) if fixed else reading
+    return _copy(node, reading) if has_fixed_settings(node) else reading
 
 
 def _softmax(node: ir.Node, reading: Reading) -> Reading:
-    is_old = node.graph is not None and node.graph.opset_imports.get("", 13) < 13
-    axis = attribute(node, "axis", 1 if is_old else -1)
+    axis = attribute(node, "axis", 1 if opset_of(node) < 13 else -1)
     return Reading(reading.op, reading.inputs, {"axis": axis})
 
 

@@ -18,6 +18,7 @@ from mpplanner.readers.onnx.editing import (
     is_op,
     name_of,
     producer_of,
+    qualified_type,
     results,
     shape_of,
 )
@@ -59,7 +60,7 @@ def translate(graph: ir.Graph, trips: Mapping[str, int]) -> Translation:
             inputs=tuple("" if value is None else name_of(value) for value in inputs),
             outputs=tuple(map(name_of, outputs)),
             attrs=reading.attrs | (settings(reading.op, main) if len(parts) == 1 else {}),
-            source_op="+".join(".".join(filter(None, (p.domain, p.op_type))) for p in parts),
+            source_op="+".join(map(qualified_type, parts)),
             module=name_of(main).strip("/").rpartition("/")[0],
         )
         pieces.append(Piece(node, parts))
