@@ -53,8 +53,13 @@ class Tensor:
 
     @property
     def dtype_bits(self) -> int:
-        digits = "".join(char for char in self.dtype.split("_")[0] if char.isdigit())
-        return int(digits) if digits else 8
+        return bits_of(self.dtype)
+
+
+def bits_of(dtype: str) -> int:
+    """The width that a type's name states, or a byte if it states none."""
+    digits = "".join(char for char in dtype.split("_")[0] if char.isdigit())
+    return int(digits) if digits else 8
 
 
 @dataclass(frozen=True)

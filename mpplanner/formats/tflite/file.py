@@ -10,6 +10,7 @@ import numpy as np
 
 from mpplanner.formats.flatbuffer import MalformedError, decode
 from mpplanner.formats.tflite import schema
+from mpplanner.graph.model import bits_of
 
 Table = SimpleNamespace
 MOST_DIMENSIONS = 16
@@ -96,8 +97,8 @@ def called_subgraphs(operator: Table) -> list[int]:
 
 
 def byte_length(tensor: Table) -> int:
-    digits = "".join(filter(str.isdigit, schema.TYPES[tensor.type].split("_")[0]))
-    return -(-math.prod(tensor.shape.tolist()) * int(digits or 8) // 8)
+    bits = math.prod(tensor.shape.tolist()) * bits_of(schema.TYPES[tensor.type])
+    return -(-bits // 8)
 
 
 def _check(what: str, indices: Iterable[int], items: Sized) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
 from mpplanner.formats.flatbuffer import Field, Schema
 
 IDENTIFIER = b"TFL3"
 OFFLINE_PLAN = "OfflineMemoryAllocation"  # int32s: version, subgraph, count, then the offsets
 SAME, VALID = 0, 1
+CLAMPS = {"relu": (0, math.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}  # activations' bounds
 
 # Each of these three is indexed by the schema's code.
 ACTIVATIONS = ("", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit")

@@ -17,13 +17,12 @@ from mpplanner.errors import ModelError
 from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.file import ModelFile, Table
 from mpplanner.graph.model import Graph, Node
-from mpplanner.readers.tflite.lowering import tensor_names
+from mpplanner.readers.tflite.lowering import tensors_by_name
 
 Order = tuple[int, ...]  # the file's axis for each of ours
 
 CHANNELS_FIRST: Order = (0, 3, 1, 2)
 _OPSET, _IR_VERSION = 18, 9
-_BOUNDS = {"relu": (0, np.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}
 
 
 class Floating:
@@ -33,9 +32,8 @@ class Floating:
     options: Table
 
     def __init__(self, file: ModelFile, graph: Graph) -> None:
-        main = file.model.subgraphs[0]
         self.file, self.graph = file, graph
-        self.entries = dict(zip(tensor_names(main), main.tensors, strict=True))
+        self.entries = tensors_by_name(file.model.subgraphs[0])
         self.nodes: list[onnx.NodeProto] = []
         self.stored: dict[str, np.ndarray] = {}
         self.folded: dict[str, np.ndarray] = {}
@@ -104,11 +102,11 @@ class Floating:
         return name
 
     def clipped(self, value: str, activation: str) -> str:
-        if activation not in _BOUNDS:
+        if activation not in schema.CLAMPS:
             raise self.refusal(f"its activation {activation} cannot be run")
         if activation == "relu":
             return self.add("Relu", [value])
-        bounds = (self.constant(np.float32(bound)) for bound in _BOUNDS[activation])
+        bounds = (self.constant(np.float32(bound)) for bound in schema.CLAMPS[activation])
         return self.add("Clip", [value, *bounds])
 
     def finish(self, value: str, order: Order | None = None, output: int = 0) -> None:

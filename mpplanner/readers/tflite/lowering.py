@@ -27,6 +27,10 @@ def tensor_names(subgraph: Table) -> list[str]:
     return list(names)
 
 
+def tensors_by_name(subgraph: Table) -> dict[str, Table]:
+    return dict(zip(tensor_names(subgraph), subgraph.tensors, strict=True))
+
+
 def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Graph:
     """`callees` holds the subgraphs that this one may call, by their index in the file."""
     names = tensor_names(subgraph)

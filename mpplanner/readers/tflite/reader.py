@@ -19,7 +19,7 @@ from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.formats.tflite.file import ModelFile, Table, byte_length, called_subgraphs
 from mpplanner.graph.model import Graph
 from mpplanner.readers.source import Request, Source
-from mpplanner.readers.tflite.lowering import lower, tensor_names
+from mpplanner.readers.tflite.lowering import lower, tensors_by_name
 
 if TYPE_CHECKING:
     import onnx
@@ -64,8 +64,7 @@ class TFLiteSource:
 
     @cached_property
     def _entries(self) -> dict[str, Table]:
-        main = self.file.model.subgraphs[0]
-        return dict(zip(tensor_names(main), main.tensors, strict=True))
+        return tensors_by_name(self.file.model.subgraphs[0])
 
 
 def read(path: StrPath, request: Request) -> TFLiteSource:
@@ -98,10 +97,10 @@ def _package(file: ModelFile, name: str) -> PackagedGraph:
     for index in range(len(file.model.subgraphs)):
         _lower_with_callees(file, index, graphs, 0)
     graph, main = graphs.pop(0), file.model.subgraphs[0]
-    names = tensor_names(main)
-    unused = [t for t, name in zip(main.tensors, names, strict=True) if name not in graph.tensors]
+    entries = tensors_by_name(main)
+    unused = [entry for name, entry in entries.items() if name not in graph.tensors]
     declared = sum(len(subgraph.tensors) for subgraph in file.model.subgraphs)
-    offsets = zip(names, file.offline_offsets(), strict=True)
+    offsets = zip(entries, file.offline_offsets(), strict=True)
     parts = {field.name: getattr(graph, field.name) for field in fields(graph)}
     inner_parameters = (p for inner in graphs.values() for p in inner.parameters)
     parts.update(

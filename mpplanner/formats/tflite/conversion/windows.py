@@ -14,8 +14,8 @@ from mpplanner.formats.tflite.conversion.parts import Bias, Kernel
 from mpplanner.formats.tflite.conversion.views import Shape, arranged, channels_last, natural
 from mpplanner.graph import geometry, ops
 
-_FUSED = {(0, math.inf): "relu", (0, 6): "relu6", (-1, 1): "relu_n1_to_1"}
-_BOUNDS = {"relu": (0, math.inf), "relu6": (0, 6)}
+_FUSED = {bounds: name for name, bounds in schema.CLAMPS.items()}
+_BOUNDS = {op: schema.CLAMPS[op] for op in ("relu", "relu6")}  # of the graph's ops
 
 
 def fused(draft: Draft) -> int:
