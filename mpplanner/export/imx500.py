@@ -18,13 +18,12 @@ from onnx import helper, numpy_helper
 from onnx_ir.passes import common
 from torch import nn
 
-from mpplanner.errors import ExportError, first_line
+from mpplanner.errors import ExportError
 from mpplanner.export import check
 from mpplanner.export.job import Job, Written
 from mpplanner.graph.model import Node
 from mpplanner.quant.grid import Coded, Grid
-from mpplanner.readers.pytorch.capture import quietly
-from mpplanner.readers.pytorch.to_onnx import output_names
+from mpplanner.readers.pytorch.to_onnx import export_module, output_names
 from mpplanner.runnable.program import Step
 
 _OPSET, _IR_VERSION = 20, 9  # the newest that the converter reads
@@ -175,25 +174,14 @@ def _exported(job: Job) -> tuple[onnx.ModelProto, dict[str, str]]:
     graph = job.graph
     tensors = [graph.tensors[name] for name in graph.inputs]
     inputs = [torch.zeros(t.shape, dtype=getattr(torch, t.dtype)) for t in tensors]
-    try:
-        with quietly(), torch.no_grad():
-            program = torch.onnx.export(
-                _WithQuantizers(job).eval(),
-                (inputs,),
-                input_names=list(graph.inputs),
-                output_names=output_names(job.source.program()),
-                opset_version=_OPSET,
-                verbose=False,
-            )
-    except Exception as error:  # the exporter passes on whatever an op's translation raises
-        while isinstance(error.__cause__, Exception):
-            error = error.__cause__
-        raise ExportError(
-            f"PyTorch cannot write this model as ONNX ({first_line(error)}). "
-            "Replace that operation with one that torch.onnx.export supports."
-        ) from error
-    assert program is not None
-    model, placed = program.model, {}
+    model = export_module(
+        _WithQuantizers(job),
+        inputs,
+        input_names=list(graph.inputs),
+        output_names=output_names(job.source.program()),
+        opset_version=_OPSET,
+    )
+    placed = {}
     common.ClearMetadataAndDocStringPass()(model)
     for node in model.graph:
         if node.op_type == _ACTIVATION:

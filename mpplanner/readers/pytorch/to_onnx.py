@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -71,19 +72,27 @@ def editable(source: TorchSource, names: Collection[str], free_batch: bool) -> E
         )
     with quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         batch = rebatch(source) if free_batch else None
-        try:
-            model = _export(source, names, batch)
-        except Exception as error:  # the exporter passes on whatever an op's translation raises
-            while error.__cause__ is not None and isinstance(error.__cause__, Exception):
-                error = error.__cause__
-            raise ExportError(
-                f"PyTorch cannot write this model as ONNX ({first_line(error)}). "
-                "Replace that operation with one that torch.onnx.export supports."
-            ) from error
+        model = _with_marks(source, names, batch)
     return Editable(*_located(model, source.runnable), batch is not None)
 
 
-def _export(source: TorchSource, names: Collection[str], batch: Rebatched | None) -> ir.Model:
+def export_module(module: nn.Module, inputs: list[torch.Tensor], **options: Any) -> ir.Model:
+    """`module` takes its inputs as one list. `options` are those of `torch.onnx.export`."""
+    try:
+        with quietly(), torch.no_grad():
+            program = torch.onnx.export(module.eval(), (inputs,), verbose=False, **options)
+    except Exception as error:  # the exporter passes on whatever an op's translation raises
+        while isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        raise ExportError(
+            f"PyTorch cannot write this model as ONNX ({first_line(error)}). "
+            "Replace that operation with one that torch.onnx.export supports."
+        ) from error
+    assert program is not None
+    return program.model
+
+
+def _with_marks(source: TorchSource, names: Collection[str], batch: Rebatched | None) -> ir.Model:
     graph, example = source.graph, arrays(source.sample.arguments)
     inputs = [example[name] for name in graph.inputs]
     dynamic = None
@@ -94,15 +103,8 @@ def _export(source: TorchSource, names: Collection[str], batch: Rebatched | None
         ]
         size = torch.export.Dim("batch")
         dynamic = ([{} if axis is None else {axis: size} for axis in axes],)
-    program = torch.onnx.export(
-        _Marked(source.runnable, names, batch).eval(),
-        (inputs,),
-        dynamic_shapes=dynamic,
-        opset_version=_OPSET,
-        verbose=False,
-    )
-    assert program is not None
-    return program.model
+    marked = _Marked(source.runnable, names, batch)
+    return export_module(marked, inputs, dynamic_shapes=dynamic, opset_version=_OPSET)
 
 
 def _located(model: ir.Model, program: Program) -> tuple[Editor, dict[str, ir.Value]]:
