@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from mpplanner.errors import ExportError, suggestion
 from mpplanner.export import encodings, imx500, qdq, qonnx
-from mpplanner.export.job import Job, Written
+from mpplanner.export.job import Comparison, Job, Written
 from mpplanner.export.tflite import writer as tflite
 from mpplanner.files import StrPath, write_atomically
 
@@ -73,27 +74,34 @@ def export(job: Job, path: StrPath, format: str | None = None) -> ExportResult:
     path = Path(path)
     format = _format_of(path) if format is None else format
     written = format_named(format).write(job, path)
+    for message in written.alerts:
+        warnings.warn(message, stacklevel=3)  # at the call of Plan.export
     for target, content in reversed(list(written.files.items())):
         write_atomically(target, content)
-    comparison, warnings = written.comparison, list(written.warnings)
-    if comparison and job.samples is None:
-        warnings.append(
-            "This plan has no held-out samples, so the file was checked on inputs made up within "
-            "the input ranges."
-        )
-    elif comparison and comparison.agreement < _EXPECTED_AGREEMENT:
-        warnings.append(
-            f"The file's agreement with apply() is {comparison.agreement:.1%} on "
-            f"{comparison.samples} samples: near ties fall differently in the runtime's arithmetic."
-        )
+    comparison = written.comparison
     return ExportResult(
         format,
         path,
         len(written.files[path]),
         **(asdict(comparison) if comparison else {}),
-        warnings=tuple(warnings),
+        warnings=(*written.alerts, *written.warnings, *_caveats(comparison, job)),
         companions=tuple(other for other in written.files if other != path),
     )
+
+
+def _caveats(comparison: Comparison | None, job: Job) -> tuple[str, ...]:
+    if comparison and job.samples is None:
+        return (
+            "This plan has no held-out samples, so the file was checked on inputs made up within "
+            "the input ranges.",
+        )
+    if comparison and comparison.agreement < _EXPECTED_AGREEMENT:
+        return (
+            f"The file's agreement with apply() is {comparison.agreement:.1%} on "
+            f"{comparison.samples} samples: near ties fall differently in the runtime's "
+            "arithmetic.",
+        )
+    return ()
 
 
 def _format_of(path: Path) -> str:

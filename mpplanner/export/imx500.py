@@ -6,7 +6,6 @@ stands for. Weights stay in the file as floats that lie on their grid.
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +43,7 @@ def write(job: Job, path: Path) -> Written:
     _check_grids(job)
     model, placed = _exported(job)
     comparison = check.run_and_compare(_in_standard_ops(model), job, placed, free_batch=False)
-    refusals = _refusals(model)
-    for message in refusals:
-        warnings.warn(message, stacklevel=4)  # at the call of Plan.export
-    return Written({path: model.SerializeToString()}, comparison, refusals)
+    return Written({path: model.SerializeToString()}, comparison, alerts=_refusals(model))
 
 
 def _refusals(model: onnx.ModelProto) -> tuple[str, ...]:

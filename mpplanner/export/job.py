@@ -87,3 +87,4 @@ class Written:
     files: Mapping[Path, bytes]
     comparison: Comparison | None  # None if the runtime is not installed
     warnings: tuple[str, ...] = ()
+    alerts: tuple[str, ...] = ()  # warnings that are also raised, since they may spoil the file

@@ -13,7 +13,6 @@ The runtime's optimizer refuses or miscomputes several plainer forms, so:
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,11 +51,8 @@ def write(job: Job, path: Path) -> Written:
             node.ClearField("name")
         comparison = check.run_and_compare(proto, job, placed, form.free_batch)
         content = proto.SerializeToString()
-        larger = _wider_kernels(job.quantization, len(content))
-        for message in larger:
-            warnings.warn(message, stacklevel=6)  # at the call of Plan.export
-        notes = (*larger, *_wider_activations(job.quantization))
-        return Written({path: content}, comparison, notes)
+        alerts = _wider_kernels(job.quantization, len(content))
+        return Written({path: content}, comparison, _wider_activations(job.quantization), alerts)
 
     return onnx_file.with_free_batch(job, lowest_opset(job.quantization), finish)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -30,9 +29,7 @@ def write(job: Job, path: Path) -> Written:
     data = serialize(conversion, filler.payloads, *layout)
     excesses = tuple(_check_sizes(data, job))
     comparison, notes = micro.compare(data, conversion, filler.payloads, job)
-    for message in excesses:
-        warnings.warn(message, stacklevel=4)  # at the call of Plan.export
-    return Written({path: data}, comparison, (*excesses, *notes))
+    return Written({path: data}, comparison, notes, alerts=excesses)
 
 
 def write_as_c(job: Job, path: Path) -> Written:
