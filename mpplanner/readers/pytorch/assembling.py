@@ -8,32 +8,53 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_unflatten
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_flatten, tree_leaves
 
-from mpplanner.graph.model import Kind, Node, Tensor
+from mpplanner.data.binding import is_array, leaves
+from mpplanner.errors import ModelError
+from mpplanner.graph.model import Graph, Kind, Node, Parameter, Tensor
 from mpplanner.readers.pytorch import aten
-from mpplanner.readers.pytorch.trace import Call, Value
-from mpplanner.runnable.program import Step
+from mpplanner.readers.pytorch.example import Example
+from mpplanner.readers.pytorch.filling import Filler
+from mpplanner.readers.pytorch.folding import simplify
+from mpplanner.readers.pytorch.trace import Call, Value, values_in
+from mpplanner.readers.pytorch.walking import Walk
+from mpplanner.runnable.program import Program, Step
 
 
-@dataclass(frozen=True)
-class Filler:
-    """Rebuilds a nested structure, with new tensors where it had Values."""
-
-    leaves: tuple[Any, ...]
-    slots: tuple[int, ...]
-    structure: TreeSpec
-
-    @classmethod
-    def of(cls, leaves: Sequence[Any], structure: TreeSpec) -> Filler:
-        slots = tuple(i for i, leaf in enumerate(leaves) if isinstance(leaf, Value))
-        return cls(tuple(None if isinstance(x, Value) else x for x in leaves), slots, structure)
-
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
-        leaves = list(self.leaves)
-        for slot, tensor in zip(self.slots, tensors, strict=True):
-            leaves[slot] = tensor
-        return tree_unflatten(leaves, self.structure)
+def assemble(
+    program: ExportedProgram,
+    walked: Walk,
+    sample: Example,
+    name: str,
+    parameters: tuple[Parameter, ...],
+) -> Program:
+    outputs = values_in(walked.results)
+    if not outputs:
+        raise ModelError("The model returns no tensor, so there is nothing to plan.")
+    calls = simplify(walked.trace.calls, [*outputs, *values_in(walked.updates)])
+    touched = [value for call in calls for value in (*call.operands, *call.outputs.values())]
+    values = _name_values([*walked.inputs, *touched, *outputs])
+    guessed_axes = [_likely_sample_axis(value, calls) for value in outputs]
+    output_axes = zip(outputs, sample.output_axes or guessed_axes, strict=True)
+    graph = Graph(
+        tensors={value.name: _to_tensor(value) for value in values},
+        nodes=tuple(map(_to_node, calls)),
+        inputs=tuple(value.name for value in walked.inputs),
+        outputs=tuple(value.name for value in outputs),
+        name=name,
+        parameters=parameters,
+        sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
+        notes=(*sample.notes, *dict.fromkeys(walked.trace.notes), *_state_notes(values)),
+    )
+    return Program(
+        graph,
+        tuple(map(_to_step, calls)),
+        _held_values(values),
+        Filler.of(walked.results, program.call_spec.out_spec),
+        {key: item for key, item in leaves(sample.arguments).items() if not is_array(item)},
+    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +69,7 @@ class _Invocation:
         return [results[index] for index in self.kept]
 
 
-def name_values(values: Sequence[Value]) -> list[Value]:
+def _name_values(values: Sequence[Value]) -> list[Value]:
     """The distinct values, with `#2` and so on added where folding gave several one name."""
     distinct = list(dict.fromkeys(values))
     seen: Counter[str] = Counter()
@@ -59,7 +80,7 @@ def name_values(values: Sequence[Value]) -> list[Value]:
     return distinct
 
 
-def likely_sample_axis(value: Value, calls: Sequence[Call]) -> int | None:
+def _likely_sample_axis(value: Value, calls: Sequence[Call]) -> int | None:
     """For a model that was only seen with one sample: where a result would put more."""
     for call in calls:
         results = list(call.outputs.values())
@@ -68,21 +89,21 @@ def likely_sample_axis(value: Value, calls: Sequence[Call]) -> int | None:
     return value.shape.index(1) if 1 in value.shape[:2] else None
 
 
-def to_tensor(value: Value) -> Tensor:
+def _to_tensor(value: Value) -> Tensor:
     aliases = tuple(name for name in dict.fromkeys(value.aliases) if name != value.name)
     return Tensor(
         value.name, value.shape, value.kind, str(value.dtype).removeprefix("torch."), aliases
     )
 
 
-def to_node(call: Call) -> Node:
+def _to_node(call: Call) -> Node:
     leading = [call.arguments.get(key) for key in aten.LEADING.get(call.op, ())]
     inputs = tuple(value.name if value else "" for value in leading or call.operands)
     outputs = tuple(value.name for value in call.outputs.values())
     return Node(call.name, call.op, inputs, outputs, call.attrs, call.source_op, call.module)
 
 
-def to_step(call: Call) -> Step:
+def _to_step(call: Call) -> Step:
     invocation = _Invocation(
         call.function, Filler.of(*tree_flatten(call.arguments)), tuple(call.outputs)
     )
@@ -102,5 +123,11 @@ def _batch_axes(call: Call) -> tuple[int | None, ...] | None:
     return (0, *[None] * len(weights), *[0] * len(call.outputs))
 
 
-def held_values(values: Sequence[Value]) -> dict[str, torch.Tensor]:
+def _held_values(values: Sequence[Value]) -> dict[str, torch.Tensor]:
     return {value.name: value.data for value in values if value.kind is not Kind.ACTIVATION}
+
+
+def _state_notes(values: list[Value]) -> tuple[str, ...]:
+    states = ", ".join(repr(value.name) for value in values if value.kind is Kind.STATE)
+    note = f"The model keeps state in {states}. Planning and apply() start it afresh on every call."
+    return (note,) if states else ()

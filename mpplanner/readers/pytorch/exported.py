@@ -74,6 +74,18 @@ def _without_code(entry: dict[str, Any], path: Path) -> dict[str, Any]:
     return entry | {"guards_code": []} if "guards_code" in entry else entry
 
 
+def refuse_training_mode(program: ExportedProgram) -> None:
+    for node in program.graph.nodes:
+        declared = getattr(getattr(node.target, "_schema", None), "arguments", ())
+        given = dict(zip((item.name for item in declared), node.args, strict=False))
+        drops = given.get("train") and given.get("p", given.get("dropout"))
+        if drops or (given.get("training") and given.get("running_mean") is not None):
+            raise ModelError(
+                f"The program was exported in training mode (node {node.name}). "
+                "Call model.eval() and export it again."
+            )
+
+
 def recorded_arguments(program: ExportedProgram) -> Arguments:
     """The program's inputs by name, as the fake tensors that it was traced with."""
     placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}

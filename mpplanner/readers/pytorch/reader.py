@@ -13,11 +13,12 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from mpplanner.data.binding import Signature, is_array, leaves
+from mpplanner.data.binding import Signature, leaves
 from mpplanner.errors import ModelError
 from mpplanner.graph.attention import keys_and_values
 from mpplanner.graph.model import Graph, Kind, Parameter
-from mpplanner.readers.pytorch import assembling, exported
+from mpplanner.readers.pytorch import exported
+from mpplanner.readers.pytorch.assembling import assemble
 from mpplanner.readers.pytorch.capture import capture, quietly, without_aliased_writes
 from mpplanner.readers.pytorch.copying import plain_tensor, private_copy, unwrap
 from mpplanner.readers.pytorch.dividing import divide
@@ -30,10 +31,8 @@ from mpplanner.readers.pytorch.example import (
     map_arrays,
     signature_of,
 )
-from mpplanner.readers.pytorch.folding import simplify
 from mpplanner.readers.pytorch.probing import Prober
-from mpplanner.readers.pytorch.trace import Value, values_in
-from mpplanner.readers.pytorch.walking import Walk, identity, walk
+from mpplanner.readers.pytorch.walking import identity, walk
 from mpplanner.readers.source import Request
 from mpplanner.runnable.program import Program
 
@@ -158,7 +157,7 @@ def _with_cache(graph: Graph) -> Graph:
 
 
 def _read_exported(original: ExportedProgram, request: Request, example: Any) -> TorchSource:
-    _refuse_training_mode(original)
+    exported.refuse_training_mode(original)
     recorded = exported.recorded_arguments(original)
     signature = exported.signature_of(recorded)
     if example is None:
@@ -176,18 +175,6 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     return TorchSource(signature, runnable, sample, program, held, None, division.baked_batch)
 
 
-def _refuse_training_mode(program: ExportedProgram) -> None:
-    for node in program.graph.nodes:
-        declared = getattr(getattr(node.target, "_schema", None), "arguments", ())
-        given = dict(zip((item.name for item in declared), node.args, strict=False))
-        drops = given.get("train") and given.get("p", given.get("dropout"))
-        if drops or (given.get("training") and given.get("running_mean") is not None):
-            raise ModelError(
-                f"The program was exported in training mode (node {node.name}). "
-                "Call model.eval() and export it again."
-            )
-
-
 def held_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
     every = {**program.state_dict, **program.constants}
     return {name: tensor for name, tensor in every.items() if isinstance(tensor, torch.Tensor)}
@@ -198,43 +185,3 @@ def _parameters(model: nn.Module | ExportedProgram) -> tuple[Parameter, ...]:
     for name, tensor in model.named_parameters():
         distinct.setdefault(identity(tensor), Parameter(name, tensor.numel(), tensor.requires_grad))
     return tuple(distinct.values())
-
-
-def _state_notes(values: list[Value]) -> tuple[str, ...]:
-    states = ", ".join(repr(value.name) for value in values if value.kind is Kind.STATE)
-    note = f"The model keeps state in {states}. Planning and apply() start it afresh on every call."
-    return (note,) if states else ()
-
-
-def assemble(
-    program: ExportedProgram,
-    walked: Walk,
-    sample: Example,
-    name: str,
-    parameters: tuple[Parameter, ...],
-) -> Program:
-    outputs = values_in(walked.results)
-    if not outputs:
-        raise ModelError("The model returns no tensor, so there is nothing to plan.")
-    calls = simplify(walked.trace.calls, [*outputs, *values_in(walked.updates)])
-    touched = [value for call in calls for value in (*call.operands, *call.outputs.values())]
-    values = assembling.name_values([*walked.inputs, *touched, *outputs])
-    guessed_axes = [assembling.likely_sample_axis(value, calls) for value in outputs]
-    output_axes = zip(outputs, sample.output_axes or guessed_axes, strict=True)
-    graph = Graph(
-        tensors={value.name: assembling.to_tensor(value) for value in values},
-        nodes=tuple(map(assembling.to_node, calls)),
-        inputs=tuple(value.name for value in walked.inputs),
-        outputs=tuple(value.name for value in outputs),
-        name=name,
-        parameters=parameters,
-        sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
-        notes=(*sample.notes, *dict.fromkeys(walked.trace.notes), *_state_notes(values)),
-    )
-    return Program(
-        graph,
-        tuple(map(assembling.to_step, calls)),
-        assembling.held_values(values),
-        assembling.Filler.of(walked.results, program.call_spec.out_spec),
-        {key: item for key, item in leaves(sample.arguments).items() if not is_array(item)},
-    )

@@ -15,9 +15,10 @@ import torch
 
 from mpplanner.data.binding import leaves
 from mpplanner.errors import MPPlannerError
-from mpplanner.readers.pytorch import reader
+from mpplanner.readers.pytorch.assembling import assemble
 from mpplanner.readers.pytorch.capture import capture, without_aliased_writes
 from mpplanner.readers.pytorch.example import map_arrays
+from mpplanner.readers.pytorch.reader import TorchSource, held_tensors
 from mpplanner.readers.pytorch.walking import walk
 from mpplanner.runnable.program import Program, Step
 
@@ -39,7 +40,7 @@ class Rebatched:
         return self.spreads[name](value, samples) if name in self.spreads else value
 
 
-def rebatch(source: reader.TorchSource) -> Rebatched | None:
+def rebatch(source: TorchSource) -> Rebatched | None:
     """None if the model cannot be made to take any batch."""
     one, two = source.runnable, _for_two_samples(source)
     if two is None or list(map(_outline, one.steps)) != list(map(_outline, two.steps)):
@@ -53,7 +54,7 @@ def rebatch(source: reader.TorchSource) -> Rebatched | None:
     return Rebatched(one, two, spreads)
 
 
-def _for_two_samples(source: reader.TorchSource) -> Program | None:
+def _for_two_samples(source: TorchSource) -> Program | None:
     axes = source.sample.input_axes
     if all(axis is None for axis in axes.values()):
         return None
@@ -65,11 +66,11 @@ def _for_two_samples(source: reader.TorchSource) -> Program | None:
         program, held = source.exported, source.held
         if source.module is not None:
             program = without_aliased_writes(capture(source.module, source.signature, arguments))
-            held = reader.held_tensors(program)
+            held = held_tensors(program)
         elif source.baked_batch > 2:
             return None
         walked = walk(program, held, leaves(arguments))
-        return reader.assemble(program, walked, source.sample, source.graph.name, ())
+        return assemble(program, walked, source.sample, source.graph.name, ())
     except MPPlannerError:
         return None
 

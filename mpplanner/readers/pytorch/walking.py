@@ -18,11 +18,11 @@ from torch.utils._pytree import tree_flatten, tree_map
 from mpplanner.errors import ModelError, first_line
 from mpplanner.graph.model import Kind
 from mpplanner.readers.pytorch import aten, blame, ragged
-from mpplanner.readers.pytorch.assembling import Filler
 from mpplanner.readers.pytorch.capture import out_of_place
 from mpplanner.readers.pytorch.compounds import COMPOUNDS
 from mpplanner.readers.pytorch.control import CONTROL_FLOW
 from mpplanner.readers.pytorch.emitting import emit
+from mpplanner.readers.pytorch.filling import Filler
 from mpplanner.readers.pytorch.trace import NotATensorError, Trace, Value, values_in
 from mpplanner.readers.pytorch.unbaking import for_one_sample
 
