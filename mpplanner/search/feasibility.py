@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
-from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged
+from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.resources.limits import Limit
-from mpplanner.resources.usage import Meter, has_peak
+from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
 from mpplanner.search.formulation import Formulation
 from mpplanner.search.problem import Clock
+from mpplanner.search.shortfall import explain, heaviest
 
 
 class UndecidedError(MPPlannerError):
@@ -40,9 +41,9 @@ def find_reach(meter: Meter, limits: Sequence[Limit], clock: Clock) -> Reach:
     lowest = [_lowest(stages[-1], limit, clock) for limit in limits]
     if broken := [(x, w) for x, w in zip(limits, lowest, strict=True) if not x.holds(w)]:
         raise InfeasibleBudgetError(
-            " ".join(_explain(limit, widths) for limit, widths in broken),
+            " ".join(explain(limit, widths) for limit, widths in broken),
             minimum(meter),
-            {limit.metric.value: tuple(_heaviest(limit, widths)) for limit, widths in broken},
+            {limit.metric.value: tuple(heaviest(limit, widths)) for limit, widths in broken},
         )
     proved = True
     for stage in stages:
@@ -77,18 +78,7 @@ def minimum(meter: Meter) -> ResourceUtilization:
 
 def _stages(candidates: Candidates, limits: Sequence[Limit]) -> Iterator[Formulation]:
     """Ever wider domains: what the user's budget touches; then narrowing the rest; then all."""
-    touched: set[str] = set()
-    for limit in (limit for limit in limits if limit.memory is None):
-        for name, choice in candidates.choices.items():
-            other_kind = (
-                RUTarget.ACTIVATION if isinstance(choice, WeightChoice) else RUTarget.WEIGHTS
-            )
-            if limit.metric in (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL):
-                touched.update([name] if limit.metric is not other_kind else [])
-        if limit.metric in (RUTarget.BOPS, RUTarget.LATENCY):
-            touched.update(
-                n for term in limit.meter.model.terms(limit.metric) for n in term.choices
-            )
+    touched = {name for x in limits if x.memory is None for name in _counted(candidates, x)}
     for low, high in ((False, False), (True, False), (True, True)):
         yield Formulation(
             candidates,
@@ -103,6 +93,16 @@ def _stages(candidates: Candidates, limits: Sequence[Limit]) -> Iterator[Formula
                 for name, choice in candidates.choices.items()
             },
         )
+
+
+def _counted(candidates: Candidates, limit: Limit) -> Iterator[str]:
+    """The choices that a budget opens."""
+    if limit.metric in (RUTarget.WEIGHTS, RUTarget.TOTAL):
+        yield from (choice.name for choice in candidates.weights)
+    if limit.metric in (RUTarget.ACTIVATION, RUTarget.TOTAL):
+        yield from (choice.name for choice in candidates.activations)
+    if limit.metric in (RUTarget.BOPS, RUTarget.LATENCY):
+        yield from (name for term in limit.meter.model.terms(limit.metric) for name in term.choices)
 
 
 def _lowest(stage: Formulation, limit: Limit, clock: Clock) -> Widths:
@@ -157,37 +157,3 @@ def _trade(
     if found is not None and keeps(stage.candidates, others, widths := stage.widths(found)):
         text += f"; raised to {limit.show(limit.used(widths))}, it lets every limit hold"
     return f"{text}."
-
-
-def _heaviest(limit: Limit, widths: Widths) -> dict[str, float]:
-    parts = limit.meter.measure(widths).parts(limit.metric)
-    return {name: parts[name] for name in sorted(parts, key=lambda name: -parts[name])[:3]}
-
-
-def _explain(limit: Limit, widths: Widths) -> str:
-    least = limit.show(limit.used(widths))
-    parts = (f"`{name}` {limit.show(size)}" for name, size in _heaviest(limit, widths).items())
-    usage = limit.meter.measure(widths)
-    where = f", while `{usage.largest_cut.node}` runs" if has_peak(limit.metric) else ""
-    raise_it = "use a larger device" if limit.memory else f"raise the budget to {least}"
-    smaller = "a smaller input" if limit.metric is RUTarget.ACTIVATION else "a smaller model"
-    return (
-        f"{limit.title} of {limit.show(limit.amount)} cannot be met: the least that the allowed "
-        f"widths reach is {least}{where}. The largest parts are {', '.join(parts)}. "
-        f"To fit, {raise_it}, {_narrowing(limit)}or use {smaller}."
-    )
-
-
-def _narrowing(limit: Limit) -> str:
-    """What keeps the widths from going lower, as a step that the user can take."""
-    candidates = limit.meter.model.candidates
-    by_metric = {RUTarget.WEIGHTS: candidates.weights, RUTarget.ACTIVATION: candidates.activations}
-    choices = list(by_metric.get(limit.metric, candidates.choices.values()))
-    if any(choice.ruled for choice in choices):
-        return "allow narrower widths in the rules, "
-    steps = ""
-    if as_packaged(candidates.tpc, candidates.graph):
-        steps += "try `size --rewrite`, which strips and reorders this file without loss, "
-    if any(x.reason == "file" and min(x.spec.bits) < x.base for x in choices):
-        steps += "run a search, which can narrow the widths that this file stores, "
-    return steps
