@@ -28,17 +28,12 @@ def flash(usage: Usage) -> Breakdown:
     """The parts of a deployed count of weights."""
     overheads = usage.model.overheads
     assert overheads is not None
-    storage, graph = overheads.storage, usage.model.candidates.graph
-    constants = [name for name in graph.tensors if graph.is_constant(name)]
+    storage, widths = overheads.storage, usage.widths
     parts = {"weights": 0, "biases": 0}
-    for name in constants:
-        parts["biases" if storage.is_bias(name) else "weights"] += storage.values(
-            name, usage.widths
-        )
-    grids = sum(storage.grid(name, usage.widths) for name in constants)
-    parts["quantization_parameters"] = grids + _sum(overheads.parameters, usage)
+    for name in storage.constants:
+        parts["biases" if storage.is_bias(name) else "weights"] += storage.values(name, widths)
     rest = _sum(overheads.container, usage)  # less than nothing if a file shares its vectors
-    parts["quantization_parameters"] += min(0, rest)
+    parts["quantization_parameters"] = overheads.parameter_bytes(widths) + min(0, rest)
     parts["container"] = max(0, rest)
     return Breakdown(parts, is_exact(usage, RUTarget.WEIGHTS))
 

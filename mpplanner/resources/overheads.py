@@ -63,22 +63,9 @@ class Overheads:
         candidates = self.storage.candidates
         graph, storage = candidates.graph, candidates.tpc.storage
         if self.packaged:
-            own = self.file_widths
-            constants = (
-                self.storage.constant(n, own) for n in graph.tensors if graph.is_constant(n)
-            )
-            rest = self.packaged.file_bytes - sum(constants)
-            rest -= int(sum(term.cost(own) for term in self.parameters))
-            # Less than nothing is left if tensors share their data, which requantizing may undo.
-            return (
-                fixed(CONTAINER, rest if len(own) == len(candidates.choices) else max(0, rest)),
-            )
+            return (fixed(CONTAINER, self._rest_of_file(self.packaged)),)
         if isinstance(graph, ConvertedGraph) and candidates.tpc.runtime.format:
-            narrow = dict.fromkeys(candidates.choices, 8)
-            counted = sum(
-                self.storage.grid(n, narrow) for n in graph.tensors if graph.is_constant(n)
-            )
-            counted += int(sum(term.cost(narrow) for term in self.parameters))
+            counted = self.parameter_bytes(dict.fromkeys(candidates.choices, 8))
             return (fixed(CONTAINER, graph.structure_bytes - counted),)
         size = storage.container_bytes + storage.container_bytes_per_op * len(candidates.fusions)
         per_op = (s.term(CONTAINER, s.costs.container) for s in self.sites if s.costs.container)
@@ -122,6 +109,11 @@ class Overheads:
         inner = (size for site in self._inner_sites for size in self._scratch_of(site))
         return (*terms, *(Term(RUNTIME, (), term.cost) for term in inner))
 
+    def parameter_bytes(self, widths: Widths) -> int:
+        """All quantization parameters: the constants' own, and `parameters`."""
+        grids = sum(self.storage.grid(name, widths) for name in self.storage.constants)
+        return grids + int(sum(term.cost(widths) for term in self.parameters))
+
     def startup(self, widths: Widths) -> int:
         """The least that the arena's planned part must be for the runtime to load the model.
 
@@ -142,6 +134,14 @@ class Overheads:
             requests += runtime.scratch_startup * blocks
         unused = self.packaged.unused_bytes if self.packaged else ()
         return max(needed - self._io_bookkeeping, sum(map(self._aligned, unused)))
+
+    def _rest_of_file(self, packaged: PackagedGraph) -> int:
+        """Less than nothing is left if tensors share their data, which requantizing may undo."""
+        widths = self.file_widths
+        values = sum(self.storage.values(name, widths) for name in self.storage.constants)
+        rest = packaged.file_bytes - values - self.parameter_bytes(widths)
+        is_all_quantized = len(widths) == len(self.storage.candidates.choices)
+        return rest if is_all_quantized else max(0, rest)
 
     @property
     def _io_bookkeeping(self) -> int:

@@ -42,6 +42,11 @@ class Deployed:
     _value_bytes: dict[tuple[str, int], int] = field(default_factory=dict)
     _elements: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def constants(self) -> list[str]:
+        graph = self.candidates.graph
+        return [name for name in graph.tensors if graph.is_constant(name)]
+
     def constant(self, name: str, widths: Widths) -> int:
         return self.values(name, widths) + self.grid(name, widths)
 
