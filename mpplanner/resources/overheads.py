@@ -18,8 +18,10 @@ from mpplanner.resources.storage import Deployed
 from mpplanner.resources.terms import Term, fixed
 from mpplanner.units import round_up
 
-CONTAINER = "(container)"
-RUNTIME = "(runtime)"
+# The names of terms that belong to no tensor or node.
+_ACTIVATION_SCALES = "(activation scales)"
+_CONTAINER = "(container)"
+_RUNTIME = "(runtime)"
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Overheads:
         def grids(widths: Widths) -> int:
             return sum(self.storage.grid(choice.name, widths) for choice in candidates.activations)
 
-        return (*per_op, Term(CONTAINER, (), grids))
+        return (*per_op, Term(_ACTIVATION_SCALES, (), grids))
 
     @cached_property
     def container(self) -> tuple[Term, ...]:
@@ -63,13 +65,13 @@ class Overheads:
         candidates = self.storage.candidates
         graph, storage = candidates.graph, candidates.tpc.storage
         if self.packaged:
-            return (fixed(CONTAINER, self._rest_of_file(self.packaged)),)
+            return (fixed(_CONTAINER, self._rest_of_file(self.packaged)),)
         if isinstance(graph, ConvertedGraph) and candidates.tpc.runtime.format:
             counted = self.parameter_bytes(dict.fromkeys(candidates.choices, 8))
-            return (fixed(CONTAINER, graph.structure_bytes - counted),)
+            return (fixed(_CONTAINER, graph.structure_bytes - counted),)
         size = storage.container_bytes + storage.container_bytes_per_op * len(candidates.fusions)
-        per_op = (s.term(CONTAINER, s.costs.container) for s in self.sites if s.costs.container)
-        return (fixed(CONTAINER, size), *per_op)
+        per_op = (s.term(_CONTAINER, s.costs.container) for s in self.sites if s.costs.container)
+        return (fixed(_CONTAINER, size), *per_op)
 
     @cached_property
     def file_widths(self) -> Widths:
@@ -100,14 +102,14 @@ class Overheads:
         size = candidates.tpc.storage.arena_bytes + self._io_bookkeeping
         if runtime.bookkeeping != "0":
             size += self._about_model(runtime.bookkeeping, candidates.base_widths)
-        terms = [fixed(RUNTIME, size)] if size else []
+        terms = [fixed(_RUNTIME, size)] if size else []
         for site in (*self.sites, *self._inner_sites):
             formulas = (site.costs.bookkeeping, site.costs.tables)
-            terms += [site.term(RUNTIME, text) for text in formulas if text]
+            terms += [site.term(_RUNTIME, text) for text in formulas if text]
             if runtime.scratch_bookkeeping:
                 terms += [_if_any(t, runtime.scratch_bookkeeping) for t in self._scratch_of(site)]
         inner = (size for site in self._inner_sites for size in self._scratch_of(site))
-        return (*terms, *(Term(RUNTIME, (), term.cost) for term in inner))
+        return (*terms, *(Term(_RUNTIME, (), term.cost) for term in inner))
 
     def parameter_bytes(self, widths: Widths) -> int:
         """All quantization parameters: the constants' own, and `parameters`."""
@@ -206,4 +208,4 @@ class Overheads:
 
 
 def _if_any(size: Term, amount: int) -> Term:
-    return Term(RUNTIME, size.choices, lambda widths: amount if size.cost(widths) else 0)
+    return Term(_RUNTIME, size.choices, lambda widths: amount if size.cost(widths) else 0)

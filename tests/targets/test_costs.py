@@ -48,6 +48,12 @@ def test_parts_follow_the_targets_formulas():
     assert {part: size for part, size in analysis.ram.parts.items() if size} == expected
 
 
+def test_the_container_that_is_blamed_is_that_of_the_breakdown():
+    analysis = mp.analyze(network(), tpc="tflm", target_ru=mp.ResourceUtilization(100))
+    assert analysis.verdict == "infeasible"
+    assert f"`(container)` {analysis.flash.parts['container']:,} B" in analysis.reason
+
+
 def test_cmsis_nn_takes_two_columns_of_16_bit_values_and_a_converter_pads():
     assert mp.analyze(network(), tpc="tflm").layers[0].cut_bytes == 256 + 2048 + 2 * 36 * 2
     runtime = mp.load_tpc("tflm").runtime.model_dump() | {"export": None}
