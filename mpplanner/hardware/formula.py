@@ -55,7 +55,7 @@ OP_VARIABLES: Mapping[str, str] = {
     "macs_per_cycle": "The target's throughput at the op's widths.",
     "operands": "Inputs and outputs, constants included.",
     "converted": "1 if the model is not yet in the runtime's own file format.",
-    "exported": "1 if it is counted as the file that export writes.",
+    "exported": "1 if it is counted as the file that export writes, or is a file like that.",
 }
 MODEL_VARIABLES: Mapping[str, str] = {
     "tensors": "Tensors that the runtime sees, constants included.",

@@ -170,8 +170,16 @@ class Site:
             "macs": product.macs,
             "operands": len([*filter(None, node.inputs), *node.outputs]),
             "converted": not as_packaged(self.candidates.tpc, self.candidates.graph),
-            "exported": isinstance(graph, ConvertedGraph),
+            "exported": self._is_exported,
         }
+
+    @property
+    def _is_exported(self) -> bool:
+        """Arena offsets mark a quantized file as one that export or `--rewrite` wrote."""
+        packaged = as_packaged(self.candidates.tpc, self.candidates.graph)
+        if packaged is None:
+            return isinstance(self.graph, ConvertedGraph)
+        return bool(packaged.offsets and self.graph.tensors[self.operands["output"]].stored)
 
 
 def _magnification(node: Node, wide: tuple[int, ...], narrow: tuple[int, ...]) -> float:

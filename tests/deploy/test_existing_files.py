@@ -80,6 +80,15 @@ def test_the_float_form_computes_what_the_runtime_does(maker, tmp_path):
         assert np.abs(in_order_of(expected, found) - expected).mean() < 0.03 * np.ptp(expected)
 
 
+def test_an_exported_file_has_the_flash_parts_of_its_plan(tmp_path):
+    network, samples = networks.build(networks.windows)
+    plan = mp.search(network, samples, "tflm-host", config=FAST)
+    planned = plan.flash.parts
+    found = mp.analyze(plan.export(tmp_path / "m.tflite").path, tpc="tflm-host").flash.parts
+    assert found["quantization_parameters"] == planned["quantization_parameters"]
+    assert 0.8 * planned["container"] < found["container"] <= planned["container"]
+
+
 def test_searching_a_float_file_from_the_command_line(tmp_path, capsys):
     net = building.Net("float32")
     hidden = net.conv(net.input([1, 8, 8, 3]), 8)
