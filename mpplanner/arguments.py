@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +19,7 @@ from mpplanner.resources.costs import Accounting
 from mpplanner.resources.limits import resolved_budget
 from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget, amounts
 from mpplanner.search.config import SearchConfig
+from mpplanner.units import is_count
 
 Shape = Sequence[int]
 InputShapes = Mapping[str, Shape] | Sequence[Shape] | Shape | None
@@ -53,7 +53,7 @@ class Setup:
                 )
             given["accounting"] = self.accounting
         if self.batch_size is not None:
-            if not _is_length(self.batch_size):
+            if not is_count(self.batch_size):
                 raise ArgumentError(
                     f"batch_size must be a positive integer, not {self.batch_size!r}."
                 )
@@ -119,17 +119,13 @@ def as_metric(metric: object) -> RUTarget:
 
 def as_points(points: Any, metric: RUTarget, prepared: PreparedGraph) -> int | list[float]:
     """A number of budgets, or the budgets as amounts."""
-    if _is_length(points):
+    if is_count(points):
         return int(points)
     listed = list(points) if isinstance(points, Iterable) and not isinstance(points, str) else []
     budgets = [ResourceUtilization(**{METRICS[metric].field: point}) for point in listed]
     if not budgets or not all(budget.get_restricted_metrics() for budget in budgets):
         raise ArgumentError("points is a count, or a list of budgets such as ['40%', '512 KiB'].")
     return [amounts(resolved_budget(prepared.meter, budget))[metric] for budget in budgets]
-
-
-def _is_length(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
 
 
 def _rules(rules: Any) -> tuple[Rule, ...]:
@@ -143,9 +139,9 @@ def _shapes(given: Any) -> dict[str | int, tuple[int, ...]]:
     if given is None:
         return {}
     if isinstance(given, Sequence):
-        given = dict(enumerate([given] if given and _is_length(given[0]) else given))
+        given = dict(enumerate([given] if given and is_count(given[0]) else given))
     shapes = given.values() if isinstance(given, Mapping) else [None]
-    if not all(isinstance(shape, Sequence) and all(map(_is_length, shape)) for shape in shapes):
+    if not all(isinstance(shape, Sequence) and all(map(is_count, shape)) for shape in shapes):
         raise ArgumentError(
             "input_shapes is one shape of positive integers, such as (1, 3, 224, 224), a list of "
             "shapes, or a mapping from input names to shapes."

@@ -111,6 +111,11 @@ def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:
     return Percentage(number) if suffix == "%" else number * unit.suffixes[suffix.lower()]
 
 
+def is_count(value: object) -> bool:
+    """A positive integer of any kind but bool."""
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
+
+
 def whole_bytes(bits: int) -> int:
     return -(-bits // 8)
 

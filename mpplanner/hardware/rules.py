@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,6 +9,7 @@ from typing import Literal
 
 from mpplanner.errors import ArgumentError
 from mpplanner.graph.model import Node
+from mpplanner.units import is_count
 
 Wish = int | Iterable[int] | Literal["float"] | None
 
@@ -33,7 +33,7 @@ class Rule:
             raise ArgumentError("A rule's match and op are strings, such as 'layer1.*' and 'conv'.")
         for name in ("weight_bits", "activation_bits"):
             object.__setattr__(self, name, _normalized(getattr(self, name), name))
-        if self.group_size is not None and not _is_count(self.group_size):
+        if self.group_size is not None and not is_count(self.group_size):
             raise ArgumentError(f"group_size must be a positive integer, not {self.group_size!r}.")
         if self.group_size is not None and self.weight_bits == "float":
             raise ArgumentError("Float weights have no groups: drop group_size or give widths.")
@@ -61,15 +61,11 @@ def widths(wish: Wish) -> tuple[int, ...]:
     return (wish,) if isinstance(wish, int) else tuple(wish)
 
 
-def _is_count(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0
-
-
 def _normalized(wish: Wish, name: str) -> Wish:
     if wish is None or (isinstance(wish, str) and wish == "float"):
         return wish
     several = isinstance(wish, Iterable) and not isinstance(wish, str)
     listed: list = list(wish) if several else [wish]  # type: ignore[arg-type]
-    if not listed or not all(map(_is_count, listed)):
+    if not listed or not all(map(is_count, listed)):
         raise ArgumentError(f"{name} is one width, several, or 'float'; not {wish!r}.")
     return tuple(map(int, listed)) if several else int(listed[0])

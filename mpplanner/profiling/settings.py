@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from mpplanner.errors import ArgumentError
+from mpplanner.units import is_count
 
 DEFAULT_BATCH_SIZES = (1, 4)
 DEFAULT_SECONDS = 0.3
@@ -28,7 +28,7 @@ class Settings:
         seconds = self.seconds
         if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
             raise ArgumentError(f"seconds must be a number, zero or more, not {seconds!r}.")
-        if self.threads is not None and not _is_count(self.threads):
+        if self.threads is not None and not is_count(self.threads):
             raise ArgumentError(f"threads must be a positive integer, not {self.threads!r}.")
 
 
@@ -37,12 +37,8 @@ def as_batch_sizes(batch_sizes: Any, batch_size: int | None) -> tuple[int, ...]:
     if batch_sizes is None:
         return (batch_size,) if batch_size else DEFAULT_BATCH_SIZES
     listed = list(batch_sizes) if isinstance(batch_sizes, Iterable) else [batch_sizes]
-    if not listed or not all(map(_is_count, listed)):
+    if not listed or not all(map(is_count, listed)):
         raise ArgumentError(
             f"batch_sizes must be positive integers, such as (1, 8), not {batch_sizes!r}."
         )
     return tuple(sorted(set(map(int, listed))))
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) > 0

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from mpplanner.resources.dataflow import Dataflow, align, lifetimes
+from mpplanner.resources.dataflow import Dataflow, lifetimes
 from mpplanner.resources.packing import Block, height, pack
+from mpplanner.units import round_up
 
 Allocator = Callable[[Sequence[Block]], list[int]]
 
@@ -39,14 +40,14 @@ def place(
         while chain[-1] in lives.heirs:
             chain.append(lives.heirs[chain[-1]])
         block_of |= dict.fromkeys(chain, len(blocks))
-        size = align(max(flow.sizes[buffer] for buffer in chain), alignment)
+        size = round_up(max(flow.sizes[buffer] for buffer in chain), alignment)
         blocks.append(Block(lives.first[head], lives.last[chain[-1]], size))
 
     scratch_of: dict[int, int] = {}
     for step, index in enumerate(order):
         if flow.tasks[index].scratch:
             scratch_of[index] = len(blocks)
-            blocks.append(Block(step, step, align(flow.tasks[index].scratch, alignment)))
+            blocks.append(Block(step, step, round_up(flow.tasks[index].scratch, alignment)))
 
     offsets = allocator(blocks)
     return Arena(

@@ -109,7 +109,3 @@ def loads(flow: Dataflow, order: Sequence[int]) -> list[int]:
 def peak(flow: Dataflow, order: Sequence[int]) -> int:
     """The largest load of any step. With no tasks, the buffers simply all exist."""
     return max(loads(flow, order), default=sum(flow.sizes))
-
-
-def align(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
