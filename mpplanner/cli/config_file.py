@@ -15,7 +15,7 @@ import mpplanner
 from mpplanner.errors import ArgumentError, suggestion
 from mpplanner.files import write_atomically
 
-FILE_NAME = "run.yaml"
+_FILE_NAME = "run.yaml"
 
 _COMMAND_LINE_ONLY = {"config", "json", "full"}
 _OUTPUTS = {"out", "report", "save_target"}  # never saved, lest a rerun overwrite them
@@ -70,9 +70,11 @@ def save(context: typer.Context, folder: Path) -> Path:
         if isinstance(value, str | Path):
             value = _relocated(key, str(value), Path(), folder)
         settings[key] = list(value) if isinstance(value, tuple) else value
-    head = f"# mpplanner {context.info_name} --config {FILE_NAME} (version {mpplanner.__version__})"
+    head = (
+        f"# mpplanner {context.info_name} --config {_FILE_NAME} (version {mpplanner.__version__})"
+    )
     return write_atomically(
-        folder / FILE_NAME, f"{head}\n{yaml.safe_dump(settings, sort_keys=False, width=1000)}"
+        folder / _FILE_NAME, f"{head}\n{yaml.safe_dump(settings, sort_keys=False, width=1000)}"
     )
 
 

@@ -43,10 +43,10 @@ def locate(error: BaseException) -> Location | None:
     stacks = [getattr(each, "real_stack", None) or () for each in chain]
     stacks += [traceback.extract_tb(each.__traceback__) for each in chain]
     found = (innermost((frame.filename, frame.lineno) for frame in stack) for stack in stacks)
-    return next(filter(None, found), None) or in_text("\n".join(map(str, chain)))
+    return next(filter(None, found), None) or _in_text("\n".join(map(str, chain)))
 
 
-def in_text(text: str) -> Location | None:
+def _in_text(text: str) -> Location | None:
     """From a printed stack, or from one of our own messages."""
     ours = re.findall(r" at (.+?):(\d+)\b", text)
     return innermost((file, int(line)) for file, line in (*_FRAME.findall(text), *ours))

@@ -10,7 +10,7 @@ from typing import Any
 from mpplanner.errors import ArgumentError
 from mpplanner.units import is_count
 
-DEFAULT_BATCH_SIZES = (1, 4)
+_DEFAULT_BATCH_SIZES = (1, 4)
 DEFAULT_SECONDS = 0.3
 
 
@@ -35,7 +35,7 @@ class Settings:
 def as_batch_sizes(batch_sizes: Any, batch_size: int | None) -> tuple[int, ...]:
     """Rising, each once. Left out, they are `batch_size` alone if that is given."""
     if batch_sizes is None:
-        return (batch_size,) if batch_size else DEFAULT_BATCH_SIZES
+        return (batch_size,) if batch_size else _DEFAULT_BATCH_SIZES
     listed = list(batch_sizes) if isinstance(batch_sizes, Iterable) else [batch_sizes]
     if not listed or not all(map(is_count, listed)):
         raise ArgumentError(

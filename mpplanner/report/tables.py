@@ -65,11 +65,11 @@ def _score(value: float) -> str:
     return f"{value:.2g}"
 
 
-def text_column(key: str, title: str) -> Column:
+def _text_column(key: str, title: str) -> Column:
     return Column(key, title, one_line, is_text=True)
 
 
-def tabulate(
+def _tabulate(
     key: str,
     title: str,
     columns: Sequence[Column],
@@ -93,7 +93,7 @@ def tabulate(
 
 
 _LAYER_COLUMNS = (
-    text_column("name", "Layer"),
+    _text_column("name", "Layer"),
     Column("ops", "Ops", "+".join, is_text=True),
     Column("output_shape", "Output", shape, is_text=True),
     Column("weight_bits", "W bits", str),
@@ -104,16 +104,16 @@ _LAYER_COLUMNS = (
     Column("macs", "MACs", _blank_zero),
     Column("mac_share", "Of MACs", _share),
     Column("latency", "Time, ms", milliseconds),
-    text_column("bound", "Bound"),
+    _text_column("bound", "Bound"),
     Column("bops", "BOPS", _blank_zero),
     Column("bop_share", "Of BOPS", _share),
     Column("traffic_fused", "Traffic, B", _blank_zero),
     Column("traffic_unfused", "Unfused, B", _blank_zero),
     Column("trainable", "Trainable parameters", _blank_zero),
     Column("frozen", "Frozen parameters", _blank_zero),
-    text_column("weight_reason", "W set by"),
+    _text_column("weight_reason", "W set by"),
     Column("weight_sensitivity", "W sensitivity", _score),
-    text_column("activation_reason", "A set by"),
+    _text_column("activation_reason", "A set by"),
     Column("activation_sensitivity", "A sensitivity", _score),
 )
 _BRIEF = (
@@ -139,9 +139,9 @@ def layer_table(document: Record, shorten: Shorten, brief: bool = False) -> Tabl
     ]
     if brief:
         columns = [column for column in _LAYER_COLUMNS if column.key in _BRIEF]
-        return tabulate("layers", "Layers", columns, layers, shorten=shorten)
+        return _tabulate("layers", "Layers", columns, layers, shorten=shorten)
     rows = list(_hierarchy(layers, document["modules"]))
-    return tabulate("layers", "Layers", _LAYER_COLUMNS, rows, _LAYER_NOTE, shorten)
+    return _tabulate("layers", "Layers", _LAYER_COLUMNS, rows, _LAYER_NOTE, shorten)
 
 
 def _hierarchy(layers: Sequence[Record], modules: Sequence[Record]) -> Iterator[Record]:
@@ -177,19 +177,19 @@ def mode_table(document: Record) -> Table:
         if cells:
             records.append({"metric": metric.title + suffix} | cells)
     note = "Widest, narrowest and base are of the widths that the target and the rules offer."
-    columns.insert(0, text_column("metric", "Metric"))
-    return tabulate("modes", "At other widths", columns, records, note)
+    columns.insert(0, _text_column("metric", "Metric"))
+    return _tabulate("modes", "At other widths", columns, records, note)
 
 
 def peak_table(document: Record, shorten: Shorten) -> Table:
     columns = (
-        text_column("name", "Tensor"),
+        _text_column("name", "Tensor"),
         Column("shape", "Shape", shape, is_text=True),
         Column("bits", "Bits", str),
         Column("bytes", "Bytes", count),
     )
     tensors = document["peak"]["tensors"]
-    return tabulate("peak", "Alive at the peak", columns, tensors, shorten=shorten)
+    return _tabulate("peak", "Alive at the peak", columns, tensors, shorten=shorten)
 
 
 _HOTSPOTS = {
@@ -207,7 +207,7 @@ def hotspot_tables(document: Record, shorten: Shorten) -> Iterator[Table]:
         columns = [column for column in _LAYER_COLUMNS if column.key in ("name", key, beside)]
         if names:
             records = [layers[name] for name in names]
-            yield tabulate(f"hotspots-{key}", title, columns, records, shorten=shorten)
+            yield _tabulate(f"hotspots-{key}", title, columns, records, shorten=shorten)
 
 
 def frontier_table(document: Record) -> Table:
@@ -220,7 +220,7 @@ def frontier_table(document: Record) -> Table:
     is_time = metric.unit is units.SECONDS
     is_accuracy = fidelity["float_metric"] is not None
     columns = (
-        text_column("size", "Plan"),
+        _text_column("size", "Plan"),
         Column(
             "used",
             metric.title + (", ms" if is_time else ", B" * (metric.unit is units.BYTES)),
@@ -232,12 +232,12 @@ def frontier_table(document: Record) -> Table:
         if is_accuracy
         else Column("metric", "Your metric", "{:.4g}".format),
     )
-    return tabulate("frontier", "Measured plans", columns, records)
+    return _tabulate("frontier", "Measured plans", columns, records)
 
 
 def target_table(document: Record) -> Table:
     columns = (
-        text_column("target", "Target"),
+        _text_column("target", "Target"),
         Column("verdict", "Verdict", lambda verdict: verdict.replace("_", " "), is_text=True),
         Column("weights_memory", "Weights, B", count),
         Column("flash", "Flash, B", count),
@@ -257,4 +257,4 @@ def target_table(document: Record) -> Table:
         else entry
         for entry in document["targets"]
     ]
-    return tabulate("targets", "Targets", columns, records, note)
+    return _tabulate("targets", "Targets", columns, records, note)

@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
-MOST_SAMPLED = 1 << 20
-PALETTE = 32  # so few distinct values are coded by their rank
-LONGEST_RUN_STEP = 3  # one bit stands for at most 2 ** 3 zeros
-ZERO_RUN_RATIO = 4  # runs are coded when zero is this much commoner than any other value
-NEGLIGIBLE_STEP = 5e-31  # below the finest scale that a plan gives a channel
+_MOST_SAMPLED = 1 << 20
+_PALETTE = 32  # so few distinct values are coded by their rank
+_LONGEST_RUN_STEP = 3  # one bit stands for at most 2 ** 3 zeros
+_ZERO_RUN_RATIO = 4  # runs are coded when zero is this much commoner than any other value
+_NEGLIGIBLE_STEP = 5e-31  # below the finest scale that a plan gives a channel
 
 
 def coded_bits(codes: np.ndarray, elements: int, stored: int, doubt: float = 1) -> float:
@@ -26,8 +26,8 @@ def coded_bits(codes: np.ndarray, elements: int, stored: int, doubt: float = 1) 
     counts = np.bincount(2 * np.abs(codes) - (codes < 0), minlength=2) * (elements / codes.size)
     counts[0] += stored - elements
     zeros, others = counts[0], counts[1:]
-    threshold = ZERO_RUN_RATIO * others.max()
-    runs = min(zeros / 2**k + others.sum() * (k + 1) for k in range(LONGEST_RUN_STEP + 1))
+    threshold = _ZERO_RUN_RATIO * others.max()
+    runs = min(zeros / 2**k + others.sum() * (k + 1) for k in range(_LONGEST_RUN_STEP + 1))
     return max(
         _value_bits(counts) if zeros <= threshold * doubt else 0,
         float(_value_bits(others) + runs) if zeros > threshold / doubt else 0,
@@ -39,7 +39,7 @@ def _value_bits(counts: np.ndarray) -> float:
     index = np.arange(len(counts))
     rice = min(float(counts @ ((index >> k) + 1 + k)) for k in range(6))
     distinct = np.count_nonzero(counts)
-    symbols = distinct if distinct <= PALETTE else len(counts)
+    symbols = distinct if distinct <= _PALETTE else len(counts)
     return min(rice, float(counts.sum()) * math.ceil(math.log2(max(2, symbols))))
 
 
@@ -50,10 +50,10 @@ def likely_bits(values: np.ndarray, out_axis: int | None, bits: int, stored: int
     about a step, exact zeros among them. A channel of next to nothing becomes zeros.
     """
     rows = values.reshape(1, -1) if out_axis is None else np.moveaxis(values, out_axis, 0)
-    rows = rows[:: -(-values.size // MOST_SAMPLED)]
+    rows = rows[:: -(-values.size // _MOST_SAMPLED)]
     rows = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float32))
     top, largest = 2 ** (bits - 1) - 1, np.abs(rows).max(axis=1, keepdims=True)
-    is_live = largest > top * NEGLIGIBLE_STEP
+    is_live = largest > top * _NEGLIGIBLE_STEP
     steps = rows * is_live * (top / np.where(is_live, largest, 1))
     is_compensated = bits < 8 or out_axis is None
     moves = np.random.default_rng(0).uniform(-1, 1, rows.shape) * (is_live & is_compensated)

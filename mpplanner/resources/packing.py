@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, cycle, islice
 from typing import NamedTuple
 
-WORK = 1_500_000  # neighbours looked at, in all the rounds of one search
-ROUNDS = 400
-MOST_NEIGHBOURS = 150  # per block, on average; denser problems are placed in one sweep
+_WORK = 1_500_000  # neighbours looked at, in all the rounds of one search
+_ROUNDS = 400
+_MOST_NEIGHBOURS = 150  # per block, on average; denser problems are placed in one sweep
 
 
 class Block(NamedTuple):
@@ -56,14 +56,14 @@ def pack(blocks: Sequence[Block], effort: int = 1) -> list[int]:
     best = _sweep(blocks, goal)
     lowest = height(blocks, best)
     work = 2 * _count_pairs(blocks) + 8 * len(blocks)
-    if lowest == goal or work > max(effort * WORK, MOST_NEIGHBOURS * len(blocks)):
+    if lowest == goal or work > max(effort * _WORK, _MOST_NEIGHBOURS * len(blocks)):
         return best
     neighbours = _neighbours(blocks)
     sizes = [block.size for block in blocks]
     by_size = (_first_fit, [float(size) for size in sizes])
     by_conflicts = (_lowest_first, [float(len(others)) for others in neighbours])
     chance = random.Random(0)
-    rounds = max(2, min(effort * ROUNDS, effort * WORK // work))
+    rounds = max(2, min(effort * _ROUNDS, effort * _WORK // work))
     for rule, priority in islice(cycle((by_size, by_conflicts, by_conflicts)), rounds):
         order = sorted(range(len(blocks)), key=priority.__getitem__, reverse=True)
         offsets = rule(sizes, neighbours, order)

@@ -14,6 +14,8 @@ from mpplanner.resources.sites import Site
 from mpplanner.resources.storage import Deployed
 from mpplanner.resources.terms import Term
 
+_SMALL_CONSTANTS = "constant_elements + 4 * has_bias * out_channels"  # bytes beside the kernel
+
 
 @dataclass(frozen=True)
 class Time:
@@ -49,9 +51,6 @@ def time_of(site: Site, widths: Widths) -> Time:
     pools = ((ram, speed.ram_bandwidth), (flash, speed.flash_bandwidth))
     memory = max(size / bandwidth if bandwidth else 0 for size, bandwidth in pools)
     return Time(cycles / (speed.clock_mhz * 1e6), memory)
-
-
-_SMALL_CONSTANTS = "constant_elements + 4 * has_bias * out_channels"
 
 
 def sites_of(storage: Deployed, step: Fusion) -> list[Site]:

@@ -13,9 +13,9 @@ from itertools import accumulate, pairwise
 from mpplanner.resources.dataflow import Dataflow, lifetimes, loads, peak
 from mpplanner.resources.reorder import Window
 
-LONGEST_WINDOW = 512  # a longer stretch is searched in pieces, which proves nothing about it
-BEAM_GROWTH = 8
-WORK = 400_000  # steps tried in all, beyond one greedy pass over each window
+_LONGEST_WINDOW = 512  # a longer stretch is searched in pieces, which proves nothing about it
+_BEAM_GROWTH = 8
+_WORK = 400_000  # steps tried in all, beyond one greedy pass over each window
 
 
 @dataclass(frozen=True)
@@ -107,13 +107,13 @@ def _improve(flow: Dataflow, start: Sequence[int]) -> tuple[tuple[int, ...], int
         if stop - first == 1:
             lower_bound = max(lower_bound, load[first])
             continue
-        for piece in range(first, stop, LONGEST_WINDOW):
-            end = min(stop, piece + LONGEST_WINDOW)
+        for piece in range(first, stop, _LONGEST_WINDOW):
+            end = min(stop, piece + _LONGEST_WINDOW)
             windows.append((max(load[piece:end]), piece, end, end - piece == stop - first))
 
     lives = lifetimes(flow, start)
     held, idle = _held(flow, start)
-    order, floor, work = list(start), lower_bound, WORK
+    order, floor, work = list(start), lower_bound, _WORK
     for ceiling, first, stop, is_whole in sorted(windows, reverse=True):
         if ceiling <= floor:
             break
@@ -126,8 +126,8 @@ def _improve(flow: Dataflow, start: Sequence[int]) -> tuple[tuple[int, ...], int
             if is_whole and found.bound > floor:
                 lower_bound = max(lower_bound, found.bound)
             work -= found.work
-            beam *= BEAM_GROWTH
-            if found.bound >= ceiling or found.work * BEAM_GROWTH > work:
+            beam *= _BEAM_GROWTH
+            if found.bound >= ceiling or found.work * _BEAM_GROWTH > work:
                 break
         floor = max(floor, ceiling)
     return tuple(order), lower_bound

@@ -15,6 +15,8 @@ from mpplanner.resources.schedule import Schedule, schedule
 from mpplanner.resources.terms import Term
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
 
+_MOST_REMEMBERED = 32  # usages, by one meter
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -134,7 +136,7 @@ class Meter:
             return self.base
         key = frozenset(widths.items())
         if key not in self._measured:
-            if len(self._measured) >= 32:
+            if len(self._measured) >= _MOST_REMEMBERED:
                 del self._measured[next(iter(self._measured))]
             self._measured[key] = Usage(self.model, dict(widths), (self.base.schedule.order,))
         return self._measured[key]
