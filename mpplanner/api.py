@@ -245,7 +245,7 @@ def profile(
 
     setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
     inherited = model.batch_size if isinstance(model, PreparedGraph) else 1
-    only = setup.given().get("batch_size", inherited if inherited > 1 else None)
+    only = setup.given.get("batch_size", inherited if inherited > 1 else None)
     sizes = as_batch_sizes(batch_sizes, only)
     settings = Settings(sizes, seconds, threads, compile, bfloat16)
     config = SearchConfig(effort="fast", max_samples=16, device_limits=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from mpplanner import bounds
@@ -35,8 +36,9 @@ class Setup:
     input_shapes: InputShapes
     batch_size: int | None
 
-    def given(self) -> dict[str, Any]:
-        """The checked values of the settings that were not left out."""
+    @cached_property
+    def given(self) -> Mapping[str, Any]:
+        """The settings that were not left out. Checked once, since `rules` may be an iterator."""
         given: dict[str, Any] = {}
         if isinstance(self.tpc, ResourceUtilization):
             raise TargetError(
@@ -62,8 +64,7 @@ class Setup:
 
     def settings(self) -> dict[str, Any]:
         defaults = {"rules": (), "accounting": "deployed", "batch_size": 1}
-        given = self.given()
-        return defaults | given | ({} if "tpc" in given else {"tpc": load_tpc()})
+        return {**defaults, **self.given, "tpc": self.given.get("tpc") or load_tpc()}
 
     def request(self, feed: Feed) -> Request:
         return Request(feed.first_batch, _shapes(self.input_shapes))
@@ -77,7 +78,7 @@ class Setup:
             return PreparedGraph(
                 source.in_float() if to_search else source, model=model, **settings
             )
-        changes = self.given()
+        changes = dict(self.given)
         if request.input_shapes:
             graph = model.source.graph
             shapes = {name: graph.tensors[name].shape for name in graph.inputs}

@@ -90,7 +90,7 @@ def run(model: Any, feed: Feed, setup: Setup) -> Diagnosis:
 
 def _inherited(setup: Setup, prepared: PreparedGraph) -> Setup:
     graph = prepared.source.graph
-    inherited = {name: getattr(prepared, name) for name in setup.settings()} | setup.given()
+    inherited = {name: getattr(prepared, name) for name in setup.settings()} | dict(setup.given)
     shapes = setup.input_shapes or {name: graph.tensors[name].shape for name in graph.inputs}
     return replace(setup, **inherited, input_shapes=shapes)
 

@@ -158,6 +158,11 @@ def test_requires_mixed_precision_follows_the_rules_and_not_the_device(graph):
     assert not mp.requires_mixed_precision(large, RU("20 MB"), tpc="imx500", input_shapes=(1, 4000))
 
 
+def test_rules_may_come_from_an_iterator():
+    rules = iter([mp.Rule("*", weight_bits=4)])
+    assert not mp.requires_mixed_precision(mlp(), RU(150), rules=rules, accounting="nominal")
+
+
 def test_a_bare_module_is_answered_from_its_parameters_erring_large():
     model = built(cnn)
     exact = mp.compute_resource_utilization_data(model, noise(1, 3, 8, 8)).weights_memory
