@@ -83,9 +83,16 @@ def run(model: Any, feed: Feed, setup: Setup) -> Diagnosis:
         model = exported.load(model) if suffix == ".pt2" else model
         if isinstance(model, nn.Module | ExportedProgram):
             return _of_pytorch(model, request, read)
-        source = read()
-        note = "A .tflite file is only read: it can be sized, but neither run nor planned."
-        return Diagnosis(source.graph.name, (Attempt("read", "ok"),), notes=(note,))
+        return _of_tflite(read())
+
+
+def _of_tflite(source: Source) -> Diagnosis:
+    def build_float_form() -> None:
+        source.in_float().program()
+
+    attempts = (Attempt("read", "ok"), attempt(PREPARE, build_float_form, None))
+    note = "A .tflite file is not run here, so no outputs were compared."
+    return Diagnosis(source.graph.name, attempts, notes=(note,))
 
 
 def _inherited(setup: Setup, prepared: PreparedGraph) -> Setup:

@@ -95,6 +95,7 @@ def test_searching_a_float_file_from_the_command_line(tmp_path, capsys):
     net.save(tmp_path / "float.tflite", net.dense(net.reshape(hidden, [1, 512]), 4))
     x = np.random.default_rng(0).normal(size=(32, 8, 8, 3)).astype(np.float32)
     np.save(tmp_path / "x.npy", x)
+    assert mp.diagnose(tmp_path / "float.tflite").plannable
     options = ["--target", "tflm-host", "--data", tmp_path / "x.npy", "--out", tmp_path / "out"]
     result = command(capsys, "search", tmp_path / "float.tflite", *options)
     assert {"model.tflite", "model.c", "model.h"} <= {p.name for p in (tmp_path / "out").iterdir()}
@@ -113,3 +114,5 @@ def test_an_operator_that_cannot_be_searched_is_named(tmp_path):
     specimens.specimen(name, tmp_path / "m.tflite")
     with pytest.raises(mp.ModelError, match="UNIDIRECTIONAL_SEQUENCE_LSTM"):
         mp.search(tmp_path / "m.tflite", np.zeros((4, 4, 4, 8), np.float32), "tflm")
+    diagnosis = mp.diagnose(tmp_path / "m.tflite")
+    assert not diagnosis.plannable and "LSTM" in diagnosis.attempts[-1].message
