@@ -17,7 +17,7 @@ from mpplanner.resources.modes import single_precision, widths_of
 from mpplanner.resources.utilization import BitwidthMode, ResourceUtilization, RUTarget
 from mpplanner.search.feasibility import UndecidedError, find_reach, keeps
 from mpplanner.search.problem import Clock
-from mpplanner.sizing import Sizing, size
+from mpplanner.sizing import Sizing, size, unsupported_reason
 
 Verdict = Literal["fits", "needs_mixed_precision", "infeasible", "unknown"]
 _SOLVER_SECONDS = 60
@@ -63,13 +63,11 @@ def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
         if mode is not BitwidthMode.QCustom
     }
     sizing = size(prepared, single_precision(candidates), resolved_budget(prepared.meter, budget))
-    verdict, reason = _judge(prepared, limits, sizing.unsupported)
+    verdict, reason = _judge(prepared, limits, sizing)
     return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason, _prepared=prepared)
 
 
-def _judge(
-    prepared: PreparedGraph, limits: Sequence[Limit], unsupported: Sequence[str]
-) -> tuple[Verdict, str]:
+def _judge(prepared: PreparedGraph, limits: Sequence[Limit], sizing: Sizing) -> tuple[Verdict, str]:
     widths = single_precision(prepared.candidates)
     fits = keeps(prepared.candidates, limits, widths)
     if not fits:
@@ -79,11 +77,8 @@ def _judge(
             return "infeasible", str(error)
         except UndecidedError as error:
             return "unknown", str(error)
-    if unsupported:
-        return "unknown", (
-            f"{prepared.tpc.label} cannot run {len(unsupported)} of its ops, so their memory there "
-            f"is not known. The first is {unsupported[0]}."
-        )
+    if sizing.unsupported:
+        return "unknown", unsupported_reason(sizing)
     unknown = ops.uncosted(prepared.graph)
     if unknown and any(limit.metric in (RUTarget.BOPS, RUTarget.LATENCY) for limit in limits):
         return (

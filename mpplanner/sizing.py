@@ -113,6 +113,14 @@ def size(prepared: PreparedGraph, widths: Widths, budget: ResourceUtilization) -
     )
 
 
+def unsupported_reason(sizing: Sizing) -> str:
+    """Why the verdict is unknown for a model with ops that the target lacks."""
+    return (
+        f"{sizing.target} cannot run {len(sizing.unsupported)} of its ops, so their memory there "
+        f"is not known. The first is {sizing.unsupported[0]}."
+    )
+
+
 def _file_notes(usage: Usage) -> tuple[str, ...]:
     overheads = usage.model.overheads
     if overheads and overheads.packaged and usage.widths and not overheads.file_widths:

@@ -11,8 +11,7 @@ from mpplanner.report import prose
 from mpplanner.report.document import build_document
 from mpplanner.report.page import Fact, make_page
 from mpplanner.report.subject import Record, Subject
-from mpplanner.report.tables import Table
-from mpplanner.resources.utilization import METRICS
+from mpplanner.report.tables import BY_FIELD, Table
 
 
 def print_brief(subject: Subject) -> None:
@@ -38,13 +37,12 @@ def print_document(document: Record, brief: bool = False) -> None:
 
 def _limits(document: Record) -> Iterator[Fact]:
     """Each limit to the byte, so that a misread unit shows."""
-    metrics = {metric.field: metric for metric in METRICS.values()}
-    stated = [
-        f"{metric.title} {units.show(limit['amount'], metric.unit)}, by the {limit['set_by']}"
-        for resource in document.get("resources", ())
-        for metric in [metrics[resource["metric"]]]
-        for limit in resource["limits"]
-    ]
+    stated = []
+    for resource in document.get("resources", ()):
+        metric = BY_FIELD[resource["metric"]]
+        for limit in resource["limits"]:
+            amount = units.show(limit["amount"], metric.unit)
+            stated.append(f"{metric.title} {amount}, by the {limit['set_by']}")
     if stated:
         yield Fact("limits", "Limits", "; ".join(stated))
 

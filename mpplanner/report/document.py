@@ -12,6 +12,7 @@ from mpplanner.resources import breakdown, dataflow
 from mpplanner.resources.modes import widths_of
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import METRICS, BitwidthMode, RUTarget, amounts
+from mpplanner.sizing import unsupported_reason
 from mpplanner.text import finite
 
 VERSION = 1
@@ -88,11 +89,8 @@ def _judge_plan(subject: Subject) -> tuple[str, str]:
             return "does_not_fit", (
                 f"{limit.title} is {limit.show(limit.amount)}, and the plan needs {needs}."
             )
-    if unsupported := subject.sizing.unsupported:
-        return "unknown", (
-            f"{subject.sizing.target} cannot run {len(unsupported)} of its ops, so their memory "
-            f"there is not known. The first is {unsupported[0]}."
-        )
+    if subject.sizing.unsupported:
+        return "unknown", unsupported_reason(subject.sizing)
     return "fits", "The plan keeps every limit." if subject.limits else "No limit is set."
 
 

@@ -35,14 +35,7 @@ def weights(subject: Subject) -> Widths:
     )
     worthwhile = [name for name, saving in savings.items() if saving > max(0, least)]
     ranked = sorted(worthwhile, key=lambda name: _price(subject, name, steps[name]) / savings[name])
-    excess = max(
-        (
-            limit.used(subject.widths) - limit.amount
-            for limit in subject.limits
-            if limit.metric in (RUTarget.WEIGHTS, RUTarget.TOTAL)
-        ),
-        default=0,
-    )
+    excess = _excess(subject, RUTarget.WEIGHTS, RUTarget.TOTAL)
     enough = (n for n in range(1, _MOST + 1) if sum(map(savings.__getitem__, ranked[:n])) >= excess)
     count = next(enough, _MOST) if excess > 0 else _USUAL
     return {name: steps[name] for name in ranked[:count]}
@@ -55,14 +48,7 @@ def activations(subject: Subject) -> Widths:
     narrowed: dict[str, int] = {}
     best: Widths = {}
     lowest = subject.usage.schedule.peak
-    excess = max(
-        (
-            x.used(subject.widths) - x.amount
-            for x in subject.limits
-            if x.metric is RUTarget.ACTIVATION
-        ),
-        default=0,
-    )
+    excess = _excess(subject, RUTarget.ACTIVATION)
     enough = lowest - excess
     while order:
         flow = model.dataflow({**subject.widths, **narrowed})
@@ -82,6 +68,12 @@ def activations(subject: Subject) -> Widths:
         name = max(open_choices)[1]
         narrowed[name] = steps[name]
     return best
+
+
+def _excess(subject: Subject, *metrics: RUTarget) -> float:
+    """The most by which a limit on these metrics is broken; zero or less if all hold."""
+    limits = (limit for limit in subject.limits if limit.metric in metrics)
+    return max((limit.used(subject.widths) - limit.amount for limit in limits), default=0)
 
 
 def _steps_down(subject: Subject) -> Mapping[str, int]:
