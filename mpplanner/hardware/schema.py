@@ -178,8 +178,7 @@ class TargetPlatformCapabilities(Record):
             known = {*offered, *self.constants}
             for name in sorted(formula.variables(text) - known):
                 raise ValueError(f"{place}: {name!r} is not known here.{suggestion(name, known)}")
-        looks_back = any(costs.prefetch or costs.gathering for costs in self.ops.values())
-        if looks_back and self.runtime.order == "planned":
+        if looks_back(self) and self.runtime.order == "planned":
             raise ValueError("prefetch and gathering need a runtime.order other than planned")
         return self
 
@@ -197,6 +196,17 @@ class TargetPlatformCapabilities(Record):
     @property
     def label(self) -> str:
         return f"{self.name}@{self.revision}"
+
+
+def looks_back(tpc: TargetPlatformCapabilities) -> bool:
+    """Whether an op's memory depends on the ops before it, so that they cannot be reordered."""
+    return any(costs.prefetch or costs.gathering for costs in tpc.ops.values())
+
+
+def with_planned_arena(tpc: TargetPlatformCapabilities) -> TargetPlatformCapabilities:
+    """The target as if its runtime followed our order and offsets."""
+    runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
+    return tpc.model_copy(update={"runtime": runtime})
 
 
 def file_schema() -> dict[str, Any]:

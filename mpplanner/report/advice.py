@@ -14,6 +14,7 @@ from mpplanner import units
 from mpplanner.errors import MPPlannerError
 from mpplanner.hardware.choices import WeightChoice, Widths, as_packaged
 from mpplanner.hardware.rules import Rule
+from mpplanner.hardware.schema import looks_back, with_planned_arena
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
@@ -143,9 +144,8 @@ def _score_ratio(subject: Subject, widths: Widths) -> float | None:
 
 def _reorder(subject: Subject) -> _Change | None:
     tpc, given = subject.usage.model.candidates.tpc, subject.prepared
-    looks_back = any(costs.prefetch or costs.gathering for costs in tpc.ops.values())
     is_planned = tpc.runtime.order == tpc.runtime.allocator == "planned"
-    if is_planned or looks_back or subject.sizing.arena is None:
+    if is_planned or looks_back(tpc) or subject.sizing.arena is None:
         return None
     flags: tuple[str, ...] = ()
     if as_packaged(tpc, given.graph) and isinstance(given.model, str | os.PathLike):
@@ -153,8 +153,7 @@ def _reorder(subject: Subject) -> _Change | None:
         prepared, flags = _rewritten(given, Path(given.model)), ("--rewrite", name)
         reason = f"The file can carry an order and offsets for {tpc.label} to follow."
     else:
-        runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
-        prepared = replace(given, tpc=tpc.model_copy(update={"runtime": runtime}))
+        prepared = replace(given, tpc=with_planned_arena(tpc))
         reason = f"{tpc.label} chooses its own order or offsets, and a better choice exists."
     return _Change(
         "Reorder the ops and place their tensors",

@@ -17,6 +17,7 @@ from mpplanner.formats.tflite.conversion.table import convert
 from mpplanner.graph.model import Graph
 from mpplanner.hardware.choices import Candidates, WeightChoice, scale_count
 from mpplanner.hardware.fusing import Fusion
+from mpplanner.hardware.schema import with_planned_arena
 
 FORMAT = "tflite"  # the one format whose file differs in its ops from the model
 _MOST_ELEMENTS = 2**30  # its sizes are 32-bit integers
@@ -84,8 +85,7 @@ def as_converted(candidates: Candidates) -> Candidates:
         if isinstance(operand, Activation) and name not in held:
             held[candidates.choice_of[operand.like].name].append(name)
     if tpc.runtime.format == FORMAT:  # the file carries our order and offsets
-        runtime = tpc.runtime.model_copy(update={"order": "planned", "allocator": "planned"})
-        tpc = tpc.model_copy(update={"runtime": runtime})
+        tpc = with_planned_arena(tpc)
 
     def count(choice: WeightChoice) -> int:
         is_kernel = isinstance(conversion.operands.get(choice.name), Kernel)
