@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Context, Option
+from typer import Context
 
 from mpplanner.cli import config_file
-from mpplanner.cli.options import DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import print_json, print_table, say
+from mpplanner.cli.options import DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli.terminal import print_json, print_table, say, say_written
 from mpplanner.files import check_writable, write_atomically
 from mpplanner.text import to_json
 
@@ -25,9 +24,7 @@ def diagnose(
     context: Context,
     model_options: ModelOptions,
     data_options: DataOptions,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the result and this run's settings here.")
-    ] = None,
+    out: Out = None,
     json: Json = False,
 ) -> None:
     """Try each way of capturing and exporting a model, and say where and why any fails.
@@ -50,8 +47,7 @@ def diagnose(
         print_json(result.to_dict() | {"files": list(map(str, written))})
         return
     _print(result)
-    for path in written:
-        say(f"Wrote {path}")
+    say_written(written)
 
 
 def _print(result: Diagnosis) -> None:

@@ -40,6 +40,12 @@ def prepare(
         return _with_pictures(model, folder, data, settings, needs_weights)
 
 
+def prepare_to_search(options: ModelOptions, data: DataOptions) -> tuple[PreparedGraph, Any]:
+    if data.data is None:
+        raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
+    return prepare(options, data, needs_weights=True)
+
+
 def unprepared(options: ModelOptions, data: DataOptions) -> tuple[Any, Any, dict[str, Any]]:
     """The model, its data and the settings of a call, for a model that `prepare` may refuse."""
     settings = _settings(options)

@@ -13,8 +13,12 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Context, Option
 
 from mpplanner.cli import config_file
+from mpplanner.search.config import SearchConfig
 
 Json = Annotated[bool, Option("--json", help="Print the result alone, as JSON.")]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="Write the results and this run's settings here.")
+]
 _Config = Annotated[
     Path | None,
     Option(
@@ -98,6 +102,27 @@ class DataOptions:
         str | None, Option(metavar="R,G,B", help="Then subtract this, in all or per channel.")
     ] = None
     std: Annotated[str | None, Option(metavar="R,G,B", help="Then divide by this.")] = None
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    effort: Annotated[
+        Literal["fast", "default", "thorough"], Option(help="Trades time for accuracy.")
+    ] = "default"
+    seed: Annotated[int, Option(help="The same seed gives the same plan.")] = 0
+    max_samples: Annotated[int | None, Option(help="Read at most this many samples.")] = None
+    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the solver.")] = (
+        SearchConfig.time_limit
+    )
+    device: Annotated[str, Option(help="Where PyTorch runs the model.")] = "cpu"
+    device_limits: Annotated[bool, Option(help="Whether the target's own memories bind.")] = True
+    loss: Annotated[
+        Literal["auto", "kl", "mse"], Option(help="kl for class scores, mse for other outputs.")
+    ] = "auto"
+    memory_limit: Annotated[
+        str, Option(metavar="SIZE", help="For statistics and gradients; beyond it, work in blocks.")
+    ] = str(SearchConfig.memory_limit)
+    cache: Annotated[bool, Option(help="Keep scores on disk, for later budgets.")] = True
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
+import sys
 from fractions import Fraction
 from typing import Any
 
 from mpplanner import units
-from mpplanner.cli.options import BudgetOptions, ModelOptions
+from mpplanner.cli.options import BudgetOptions, ModelOptions, SearchOptions
 from mpplanner.errors import ArgumentError
 from mpplanner.hardware.loading import load_tpc, with_memory
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.resources.utilization import ResourceUtilization
+from mpplanner.search.config import SearchConfig
 
 _RULE_KEY = re.compile(r"\s+(?=\w+=)")
 
@@ -25,6 +27,10 @@ def parse_budget(options: BudgetOptions) -> ResourceUtilization:
         units.parse(options.bops, units.BOPS, "--bops"),
         units.parse(options.latency, units.SECONDS, "--latency"),
     )
+
+
+def parse_config(options: SearchOptions) -> SearchConfig:
+    return SearchConfig(**vars(options), progress=sys.stderr.isatty())
 
 
 def parse_target(options: ModelOptions) -> TargetPlatformCapabilities:

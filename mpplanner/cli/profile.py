@@ -12,8 +12,8 @@ from typer import Context, Option
 
 from mpplanner import units
 from mpplanner.cli import config_file
-from mpplanner.cli.options import DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import print_json, print_table, say
+from mpplanner.cli.options import DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli.terminal import print_json, print_table, say, say_written
 from mpplanner.errors import ArgumentError
 from mpplanner.files import check_writable, write_atomically
 from mpplanner.profiling.settings import DEFAULT_SECONDS
@@ -51,9 +51,7 @@ def profile(
     save_target: Annotated[
         Path | None, Option(metavar="FILE", help="Write the measured roofline as a target file.")
     ] = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the result and this run's settings here.")
-    ] = None,
+    out: Out = None,
     json: Json = False,
 ) -> None:
     """Time a model on this host, in float and quantized, in PyTorch and ONNX Runtime."""
@@ -80,8 +78,7 @@ def profile(
         return
     for section in (_print_host, _print_layers, _print_timings, _print_remarks):
         section(result)
-    for path in written:
-        say(f"Wrote {path}")
+    say_written(written)
 
 
 def _parse_sizes(text: str | None) -> list[int] | None:

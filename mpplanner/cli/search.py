@@ -2,44 +2,25 @@
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
 from mpplanner.cli import config_file
-from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import is_follower, print_json, say, warn
-from mpplanner.errors import DataError
+from mpplanner.cli.options import (
+    BudgetOptions,
+    DataOptions,
+    Json,
+    ModelOptions,
+    Out,
+    SearchOptions,
+    grouped,
+)
+from mpplanner.cli.terminal import is_follower, print_json, say, say_written, warn
 from mpplanner.files import check_writable
-from mpplanner.search.config import SearchConfig
 
 if TYPE_CHECKING:
     from mpplanner.export.formats import ExportResult
-    from mpplanner.plan import Plan
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    effort: Annotated[
-        Literal["fast", "default", "thorough"], Option(help="Trades time for accuracy.")
-    ] = "default"
-    seed: Annotated[int, Option(help="The same seed gives the same plan.")] = 0
-    max_samples: Annotated[int | None, Option(help="Read at most this many samples.")] = None
-    time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the solver.")] = (
-        SearchConfig.time_limit
-    )
-    device: Annotated[str, Option(help="Where PyTorch runs the model.")] = "cpu"
-    device_limits: Annotated[bool, Option(help="Whether the target's own memories bind.")] = True
-    loss: Annotated[
-        Literal["auto", "kl", "mse"], Option(help="kl for class scores, mse for other outputs.")
-    ] = "auto"
-    memory_limit: Annotated[
-        str, Option(metavar="SIZE", help="For statistics and gradients; beyond it, work in blocks.")
-    ] = str(SearchConfig.memory_limit)
-    cache: Annotated[bool, Option(help="Keep scores on disk, for later budgets.")] = True
 
 
 @grouped
@@ -49,7 +30,7 @@ def search(
     budget_options: BudgetOptions,
     data_options: DataOptions,
     search_options: SearchOptions,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
+    out: Out = None,
     format: Annotated[
         str | None,
         Option(
@@ -61,16 +42,13 @@ def search(
 ) -> None:
     """Choose each tensor's width so that the model fits, and measure what that costs."""
     from mpplanner import api
-    from mpplanner.cli import inputs, outputs, parsing
+    from mpplanner.cli import inputs, outputs, parsing, tables
     from mpplanner.report.writing import write_reports
 
-    if data_options.data is None:
-        raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
-    budget = parsing.parse_budget(budget_options)
-    config = SearchConfig(**vars(search_options), progress=sys.stderr.isatty())
+    budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
     if out is not None:
         check_writable(out)
-    prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
+    prepared, data = inputs.prepare_to_search(model_options, data_options)
     format = outputs.format_for(prepared, format) if out else ""
     plan = api.search(prepared, data, target_ru=budget, config=config)
     if is_follower():
@@ -85,17 +63,10 @@ def search(
         files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}
         print_json(plan.to_dict() | files)
     else:
-        _print(plan, written)
+        tables.print_brief(plan._subject)
+        say_written(written)
         if exported is not None:
             _print_export(exported)
-
-
-def _print(plan: Plan, written: list[Path]) -> None:
-    from mpplanner.cli import tables
-
-    tables.print_brief(plan._subject)
-    for path in written:
-        say(f"Wrote {path}")
 
 
 def _print_export(result: ExportResult) -> None:

@@ -10,8 +10,8 @@ import typer
 from typer import Option
 
 from mpplanner.cli import config_file
-from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, say
+from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, say, say_written
 from mpplanner.errors import MPPlannerError
 from mpplanner.files import check_writable
 
@@ -32,9 +32,7 @@ def size(
         Option(metavar="FILE", help="Write the report: .html, .md, .json or .csv. Repeatable."),
     ] = None,
     full: Annotated[bool, Option("--full", help="Print the whole report, with advice.")] = False,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Write the report and this run's settings here.")
-    ] = None,
+    out: Out = None,
     rewrite: Annotated[
         Path | None,
         Option(metavar="FILE", help="Reorder, place and strip a .tflite model, and size that."),
@@ -77,8 +75,7 @@ def size(
             tables.print_brief(analysis._subject)
         if result["verdict"] != "fits" and not document:
             say("--full adds advice, and --report FILE.html adds charts.")
-        for path in written:
-            say(f"Wrote {path}")
+        say_written(written)
         if rewritten:
             say(str(rewritten))
     if result["verdict"] != "fits":

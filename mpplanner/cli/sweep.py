@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Context, Exit, Option
 
 from mpplanner.cli import config_file
-from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, grouped
-from mpplanner.cli.search import SearchOptions
-from mpplanner.cli.terminal import (
-    DOES_NOT_FIT,
-    is_follower,
-    print_json,
-    print_table,
-    say,
-    to_json,
-    warn,
+from mpplanner.cli.options import (
+    BudgetOptions,
+    DataOptions,
+    Json,
+    ModelOptions,
+    Out,
+    SearchOptions,
+    grouped,
 )
-from mpplanner.errors import DataError
+from mpplanner.cli.terminal import DOES_NOT_FIT, is_follower, print_json, print_table, say, warn
 from mpplanner.files import check_writable, write_atomically
-from mpplanner.search.config import SearchConfig
+from mpplanner.text import to_json
 
 if TYPE_CHECKING:
     from mpplanner.frontier import Frontier
@@ -46,7 +42,7 @@ def sweep(
         str | None,
         Option(metavar="1%", help="Choose the smallest plan within this share of float accuracy."),
     ] = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write the results here.")] = None,
+    out: Out = None,
     format: Annotated[str | None, Option(help="Of the models under --out, as for search.")] = None,
     export_all: Annotated[
         bool, Option("--export-all", help="Write every point's model, not only the chosen one's.")
@@ -58,13 +54,10 @@ def sweep(
     from mpplanner.cli import inputs, outputs, parsing
     from mpplanner.report.writing import write_reports
 
-    if data_options.data is None:
-        raise DataError("A sweep needs typical inputs: give --data FILE or --data FOLDER.")
-    budget = parsing.parse_budget(budget_options)
-    config = SearchConfig(**vars(search_options), progress=sys.stderr.isatty())
+    budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
     if out is not None:
         check_writable(out)
-    prepared, data = inputs.prepare(model_options, data_options, needs_weights=True)
+    prepared, data = inputs.prepare_to_search(model_options, data_options)
     format = outputs.format_for(prepared, format) if out else ""
     frontier = api.sweep(
         prepared,

@@ -21,6 +21,11 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
+def say_written(paths: Iterable[object]) -> None:
+    for path in paths:
+        say(f"Wrote {path}")
+
+
 def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
