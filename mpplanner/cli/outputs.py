@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
-from mpplanner.errors import ExportError
+from mpplanner.cli.terminal import warn
+from mpplanner.errors import ExportError, first_few
 from mpplanner.export.formats import ExportResult, format_named
 from mpplanner.export.tflite import c_source
 from mpplanner.files import write_atomically
@@ -16,6 +19,9 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.resources import converted
 from mpplanner.resources.utilization import RUTarget
 from mpplanner.text import to_json
+
+# What one search or sweep writes and another may not. A model beside these could be the user's own.
+_RESULTS = ("model.plan", "plan.json", "frontier.json", "point-[0-9]*", "point-[0-9]*/model.*")
 
 
 def format_for(prepared: PreparedGraph, asked: str | None) -> str:
@@ -32,6 +38,19 @@ def write_plan(plan: Plan, folder: Path) -> list[Path]:
         plan.save(folder / "model.plan"),
         write_atomically(folder / "plan.json", to_json(plan.to_dict())),
     ]
+
+
+def warn_of_leftovers(folder: Path, written: Sequence[Path]) -> None:
+    """Name an earlier run's results, which could be taken for this run's. None is deleted."""
+    folder = Path(os.path.expanduser(folder))
+    found = {path for pattern in _RESULTS for path in folder.glob(pattern)}
+    stale = found - {*written, *(path.parent for path in written)}
+    names = sorted(str(path.relative_to(folder)) for path in stale if path.parent not in stale)
+    if names:
+        warn(
+            f"Warning: {folder} also holds results of an earlier run: {first_few(names)}. "
+            "Delete them, or give each run its own --out."
+        )
 
 
 def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:

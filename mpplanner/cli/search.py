@@ -59,6 +59,7 @@ def search(
         written.append(config_file.save(context, out))
         exported = outputs.write_model(plan, out, format)
         written += [exported.path, *exported.companions]
+        outputs.warn_of_leftovers(out, written)
     if json:
         files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}
         print_json(plan.to_dict() | files)

@@ -79,6 +79,7 @@ def sweep(
             if export_all or plan is frontier.chosen:
                 result = outputs.write_model(plan, out / f"point-{index}", format)
                 written += [result.path, *result.companions]
+        outputs.warn_of_leftovers(out, written)
     if json:
         print_json(frontier.to_dict() | {"files": list(map(str, written))})
     else:

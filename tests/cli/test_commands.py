@@ -86,6 +86,15 @@ def test_search_writes_a_plan_that_loads(run, tmp_path):
     assert_same(plan.apply()(noise(32, 8)), built(mlp)(noise(32, 8)), tolerance=0.25)
 
 
+def test_an_earlier_runs_results_are_named_and_kept(run, tmp_path):
+    line = f"mlp.pt2 --data x.npy --effort fast --out {tmp_path}"
+    assert "earlier run" not in run(f"sweep {line} --points 90%,100% --export-all")[2]
+    assert "run: point-0/model.int.onnx; point-1." in run(f"sweep {line} --points 100%,")[2]
+    status, _, err = run(f"search {line}")
+    assert status == 0 and "run: frontier.json; point-0; point-1." in err
+    assert (tmp_path / "frontier.json").exists() and (tmp_path / "point-1/model.plan").exists()
+
+
 def test_every_way_to_give_a_model_gives_the_same_plan(run):
     models = ("mlp.pt2", f"{MLP} --checkpoint mlp.pth", f"{MLP} --checkpoint mlp.safetensors")
     outs = [run(f"search {model} --data x.npy --weights 80%")[1] for model in models]
