@@ -79,6 +79,8 @@ def sweep(
             if export_all or plan is frontier.chosen:
                 result = outputs.write_model(plan, out / f"point-{index}", format)
                 written += [result.path, *result.companions]
+                for warning in result.warnings:
+                    warn(f"Warning: {result.path}: {warning}")
         outputs.warn_of_leftovers(out, written)
     if json:
         print_json(frontier.to_dict() | {"files": list(map(str, written))})

@@ -95,6 +95,11 @@ def test_an_earlier_runs_results_are_named_and_kept(run, tmp_path):
     assert (tmp_path / "frontier.json").exists() and (tmp_path / "point-1/model.plan").exists()
 
 
+def test_a_sweep_passes_on_the_warnings_of_its_exports(run, tmp_path):
+    _, _, err = run(f"sweep mlp.pt2 --data x.npy --points 100%, --export-all --out {tmp_path}")
+    assert "model.int.onnx: The file is" in err and "larger than the flash figure" in err
+
+
 def test_every_way_to_give_a_model_gives_the_same_plan(run):
     models = ("mlp.pt2", f"{MLP} --checkpoint mlp.pth", f"{MLP} --checkpoint mlp.safetensors")
     outs = [run(f"search {model} --data x.npy --weights 80%")[1] for model in models]
