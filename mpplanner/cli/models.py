@@ -21,13 +21,14 @@ def load_model(options: ModelOptions, needs_weights: bool) -> Any:
     spec, checkpoint = options.model, options.checkpoint
     if options.context_length is not None and not spec.startswith("hf:"):
         raise ArgumentError("--context-length is for hf: models. Give others --input-shape.")
+    pretrained = needs_weights and checkpoint is None
     if spec.startswith("hf:"):
         from mpplanner.cli import hub
 
-        pretrained, on_meta = (x and checkpoint is None for x in (needs_weights, not needs_weights))
+        on_meta = not needs_weights and checkpoint is None
         model = hub.load(spec.removeprefix("hf:"), options.context_length, pretrained, on_meta)
     elif spec.startswith("timm:"):
-        model = _timm_model(spec.removeprefix("timm:"), needs_weights and checkpoint is None)
+        model = _timm_model(spec.removeprefix("timm:"), pretrained)
     elif (match := _FACTORY.fullmatch(spec)) and not Path(spec).exists():
         model = _from_factory(match["module"], match["name"])
     elif checkpoint is not None:
@@ -84,10 +85,8 @@ def _load_checkpoint(model: Any, path: Path) -> None:
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
-        pickled = "Unsupported global" in str(error) or "GLOBAL" in str(error)
-        cause = "it holds Python objects, which are never unpickled" if pickled else _cause(error)
         raise ModelError(
-            f"The checkpoint {path} cannot be read: {cause}. "
+            f"The checkpoint {path} cannot be read: {_cause(error)}. "
             "Save the weights alone, with torch.save(model.state_dict(), path)."
         ) from error
     for key in _STATE_KEYS:
@@ -105,4 +104,8 @@ def _load_checkpoint(model: Any, path: Path) -> None:
 
 
 def _cause(error: Exception) -> str:
-    return error.strerror or "" if isinstance(error, OSError) else "it is damaged, or no checkpoint"
+    if "Unsupported global" in str(error) or "GLOBAL" in str(error):
+        return "it holds Python objects, which are never unpickled"
+    if isinstance(error, OSError):
+        return error.strerror or first_line(error)
+    return "it is damaged, or no checkpoint"

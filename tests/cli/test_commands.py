@@ -145,6 +145,7 @@ def test_targets(run):
         (f"size {MLP} --input-shape 1,7", "(1, 7)"),
         (f"size {MLP} --checkpoint cnn.pth", "not this model's"),
         (f"size {MLP} --checkpoint whole.pth", "never unpickled"),
+        (f"size {MLP} --checkpoint missing.safetensors", "No such file"),
         ("size mlp.pt2 --target imx50", "imx500"),
         ("size mlp.pt2 --weights lots", "--weights"),
         ("size mlp.pt2 --rule bits=4", "--rule"),
