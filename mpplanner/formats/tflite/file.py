@@ -13,7 +13,7 @@ from mpplanner.formats.tflite import schema
 from mpplanner.graph.model import bits_of
 
 Table = SimpleNamespace
-MOST_DIMENSIONS = 16
+_MOST_DIMENSIONS = 16
 
 
 class ModelFile:
@@ -84,7 +84,7 @@ class ModelFile:
         for tensor in subgraph.tensors:
             _check("tensor type", [tensor.type], schema.TYPES)
             _check("buffer", [tensor.buffer], self.model.buffers or [None])
-            if len(tensor.shape) > MOST_DIMENSIONS or any(tensor.shape < 0):
+            if len(tensor.shape) > _MOST_DIMENSIONS or any(tensor.shape < 0):
                 raise MalformedError(f"tensor {tensor.name!r} has an impossible shape")
             held = self.contents(tensor.buffer).size
             if tensor.sparsity is None and 0 < held < byte_length(tensor):

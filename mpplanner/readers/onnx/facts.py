@@ -16,7 +16,7 @@ from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.onnx.editing import attribute, describe, name_of, results
 
 SMALL = 256  # values up to this many elements may decide a shape, and are computed at once
-RUNTIME_IR_VERSION = 10
+_RUNTIME_IR_VERSION = 10
 _REJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
@@ -175,7 +175,7 @@ def _in_runtime(
     model = onnx.helper.make_model(
         onnx.helper.make_graph([node], "fold", [], untyped(node.output), constants),
         opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
-        ir_version=RUNTIME_IR_VERSION,
+        ir_version=_RUNTIME_IR_VERSION,
     )
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4

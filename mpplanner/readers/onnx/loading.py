@@ -18,7 +18,7 @@ from mpplanner import bounds
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.onnx.facts import SMALL
 
-OLDEST_OPSET = 7
+_OLDEST_OPSET = 7
 
 
 def load(source: Path | onnx.ModelProto) -> ir.Model:
@@ -110,10 +110,10 @@ def _check_header(proto: onnx.ModelProto, label: str) -> None:
         if entry.domain not in ("", "ai.onnx"):
             continue
         entry.domain = ""
-        if entry.version < OLDEST_OPSET:
+        if entry.version < _OLDEST_OPSET:
             raise ModelError(
                 f"{label} has opset {entry.version}; the oldest that can be read is "
-                f"{OLDEST_OPSET}. Export it again, or upgrade it with onnx.version_converter."
+                f"{_OLDEST_OPSET}. Export it again, or upgrade it with onnx.version_converter."
             )
         if entry.version > onnx.defs.onnx_opset_version():
             raise ModelError(

@@ -25,7 +25,7 @@ from mpplanner.readers.onnx.rewrites import is_per_channel
 from mpplanner.readers.onnx.table import Reading, read_node
 
 Pattern = Any
-SCALAR = object()  # any constant with one element
+_SCALAR = object()  # any constant with one element
 _BOUND_TO_CONSTANTS = ("gain", "bias")
 
 
@@ -51,7 +51,7 @@ def _with_gain(normalized: Pattern) -> list[Pattern]:
 
 
 def _root_mean_square(value: Pattern) -> Pattern:
-    return ("Sqrt", ("Add", ("ReduceMean", ("Pow", value, 2)), SCALAR))
+    return ("Sqrt", ("Add", ("ReduceMean", ("Pow", value, 2)), _SCALAR))
 
 
 _CENTRED = ("Sub", "x", ("ReduceMean", "x"))
@@ -63,7 +63,7 @@ _GELU_GATES = (
 )
 _RELU6_GATE = ("Clip", ("Add", "x", 3), 0, 6)
 
-PATTERNS: dict[str, list[Pattern]] = {
+_PATTERNS: dict[str, list[Pattern]] = {
     "silu": [("Mul", "x", ("Sigmoid", "x"))],
     "mish": [("Mul", "x", ("Tanh", ("Softplus", "x")))],
     "hardswish": [
@@ -85,7 +85,7 @@ def find(last: ir.Node) -> tuple[tuple[ir.Node, ...], Reading] | None:
     if last.meta.get("batch_norm"):
         candidates = {"batch_norm": _with_gain("x")[:1]}
     else:
-        candidates = PATTERNS if is_op(last, "Add", "Mul", "Div") else {}
+        candidates = _PATTERNS if is_op(last, "Add", "Mul", "Div") else {}
     for op, patterns in candidates.items():
         for pattern in patterns:
             for match in _matches(pattern, last.outputs[0], Match()):
@@ -128,7 +128,7 @@ def _matches(pattern: Pattern, value: ir.Value | None, match: Match) -> Iterator
         yield from _node_matches(pattern, value, match)
     elif is_known(value) and math.prod(shape_of(value)) == 1:
         number = float(array_of(value).ravel()[0])
-        if pattern is SCALAR or math.isclose(number, pattern, rel_tol=2e-3):
+        if pattern is _SCALAR or math.isclose(number, pattern, rel_tol=2e-3):
             yield match
 
 

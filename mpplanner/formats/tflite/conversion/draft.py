@@ -29,7 +29,7 @@ from mpplanner.formats.tflite.conversion.views import (
 )
 from mpplanner.graph.model import Graph, Node
 
-MOST_AXES = 5  # that the runtime's kernels take
+_MOST_AXES = 5  # that the runtime's kernels take
 
 
 class UnsupportedError(Exception):
@@ -100,8 +100,8 @@ class Draft:
         **options: Any,
     ) -> str:
         """`op`, `inputs` and `attrs` are as `graph.ops` has them; `options` as the schema does."""
-        if any(len(self.operands[name].shape) > MOST_AXES for name in (*inputs, output)):
-            raise UnsupportedError(f"it needs a tensor with more than {MOST_AXES} axes")
+        if any(len(self.operands[name].shape) > _MOST_AXES for name in (*inputs, output)):
+            raise UnsupportedError(f"it needs a tensor with more than {_MOST_AXES} axes")
         base = self.node.name if output == self.output else f"{self.node.name} ({op})"
         names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in self._node_names)
@@ -121,7 +121,7 @@ class Draft:
         """An order of axes in which the buffer can be read as it is, if there is one."""
         rank, shape = len(view.shape), self.operands[view.buffer].shape
         orders = [channels_last(rank), natural(rank)]
-        orders += itertools.permutations(range(rank)) if rank <= MOST_AXES else []
+        orders += itertools.permutations(range(rank)) if rank <= _MOST_AXES else []
         usable = [axes for axes in orders if view.lies_as(axes)]
         exact = (axes for axes in usable if arranged(view.shape, axes) == shape)
         is_picture = arranged(view.shape, orders[0]) == shape  # with its channels shuffled
@@ -164,7 +164,7 @@ class Draft:
         """A shape for the buffer, if possible its own, and the transpose that gives the view."""
         shape = self.operands[view.buffer].shape
         whole = View.of(view.buffer, shape, natural(len(shape)))
-        perms = itertools.permutations(range(len(shape))) if len(shape) <= MOST_AXES else ()
+        perms = itertools.permutations(range(len(shape))) if len(shape) <= _MOST_AXES else ()
         fitting = [p for p in perms if (t := whole.transposed(p)) and t.runs == view.runs]
         if fitting:
             return shape, max(fitting, key=lambda perm: arranged(shape, perm) == view.shape)

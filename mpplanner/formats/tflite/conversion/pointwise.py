@@ -25,7 +25,7 @@ UNARY = {
     "tanh": "TANH",
 }
 # The only output grids that these operators have.
-FIXED_RANGES: dict[str, Range] = {
+_FIXED_RANGES: dict[str, Range] = {
     "sigmoid": (0, 1),
     "softmax": (0, 1),
     "tanh": (-1, 1),
@@ -35,7 +35,7 @@ FIXED_RANGES: dict[str, Range] = {
 
 def emit_function(draft: Draft, operator: str, op: str, data: str, **options: Any) -> str:
     """Requantizes the result if it shares a grid that the operator cannot give."""
-    shape, fixed = draft.operands[data].shape, FIXED_RANGES.get(op)
+    shape, fixed = draft.operands[data].shape, _FIXED_RANGES.get(op)
     result = draft.emit(operator, op, [data], draft.result(shape, fixed_range=fixed), **options)
     if fixed in (None, draft.ranges[draft.output]):
         return result
@@ -60,7 +60,7 @@ def unary(draft: Draft) -> None:
 def silu(draft: Draft) -> None:
     data = draft.view(draft.node.inputs[0]).buffer
     shape = draft.operands[data].shape
-    gate = draft.result(shape, fixed_range=FIXED_RANGES["sigmoid"])
+    gate = draft.result(shape, fixed_range=_FIXED_RANGES["sigmoid"])
     draft.emit("LOGISTIC", "sigmoid", [data], gate)
     _in_same_order(draft, draft.emit("MUL", "mul", [data, gate], draft.result(shape)))
 

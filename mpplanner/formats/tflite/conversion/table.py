@@ -11,7 +11,7 @@ from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Po
 from mpplanner.formats.tflite.conversion.views import Axes, arranged, channels_last, natural
 from mpplanner.graph.model import Graph, Node
 
-RULES: Mapping[str, Callable[[Draft], None]] = {
+_RULES: Mapping[str, Callable[[Draft], None]] = {
     "conv": windows.conv,
     "conv_transpose": windows.conv_transpose,
     "linear": windows.linear,
@@ -76,12 +76,12 @@ def _convert(draft: Draft, nodes: Sequence[Node]) -> None:
     node, *activations = nodes
     draft.node, draft.output = node, nodes[-1].outputs[0]
     draft.activation = activations[0] if activations else None
-    if node.op not in RULES or len(activations) > 1:
+    if node.op not in _RULES or len(activations) > 1:
         raise UnsupportedError("mpplanner writes no TFLite operator for it")
     if draft.output not in draft.ranges:
         raise UnsupportedError("its output is not quantized")
     first = len(draft.operators)
-    RULES[node.op](draft)
+    _RULES[node.op](draft)
     if draft.activation is not None:
         pointwise.clamp_output(draft, draft.activation)
     for at, operator in enumerate(draft.operators[first:], first):
