@@ -17,14 +17,15 @@ import torch
 
 from mpplanner.data.stacking import unstack
 from mpplanner.errors import ExportError, first_line
+from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.comparing import (
     BATCH,
     FLOAT_ERROR,
     FLOAT_FLOOR,
-    NOT_WRITTEN,
     Reference,
     Stacks,
     batches,
+    count_of,
     joined,
     samples_of,
 )
@@ -38,7 +39,7 @@ def run_and_compare(
 ) -> Comparison:
     """`placed` names the model's value for each quantized activation. Raises on a mismatch."""
     samples = samples_of(job)
-    count = len(next(iter(samples.values())))
+    count = count_of(samples)
     samples = _batchable(job.graph, samples, count) if free_batch else samples
     with torch.no_grad():
         _compare_tensors(model, job, placed, next(batches(samples, 1)))
@@ -90,7 +91,7 @@ class _Runtime:
             raise _refused(error) from error
 
     def outputs(self, batch: Stacks) -> dict[str, torch.Tensor]:
-        count = len(next(iter(batch.values())))
+        count = count_of(batch)
         pairs = zip(self.graph.outputs, self.run(batch), strict=True)
         return {name: self.stack(name, array, count) for name, array in pairs}
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 
 from mpplanner.errors import ExportError
+from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.job import Comparison, Job
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Quantization
@@ -22,7 +23,6 @@ _NOISE_FACTOR = 3.0  # two independent roundings differ by 1.4 times the error o
 FLOAT_ERROR = 2e-3  # relative; covers float16 outputs and the order of long sums
 FLOAT_FLOOR = 1e-6  # absolute; the runtime's sigmoid and tanh are polynomials
 _MOST_CHANGED_INDICES = 0.25
-NOT_WRITTEN = "Nothing was written."
 
 
 def samples_of(job: Job) -> Stacks:
@@ -33,7 +33,7 @@ class Reference:
     """What the plan computes on some samples."""
 
     def __init__(self, job: Job, samples: Stacks) -> None:
-        self.graph, self.count = job.graph, len(next(iter(samples.values())))
+        self.graph, self.count = job.graph, count_of(samples)
         with torch.no_grad():
             self.expected = _simulated(job, job.quantization, samples)
             self.smooth = _simulated(job, replace(job.quantization, rounded=frozenset()), samples)
@@ -93,8 +93,12 @@ def _rms(values: torch.Tensor) -> float:
     return float(values.double().nan_to_num(0, 0, 0).square().mean().sqrt())
 
 
+def count_of(samples: Stacks) -> int:
+    return len(next(iter(samples.values())))
+
+
 def batches(samples: Stacks, size: int) -> Iterator[dict[str, torch.Tensor]]:
-    for start in range(0, len(next(iter(samples.values()))), size):
+    for start in range(0, count_of(samples), size):
         yield {name: stack[start : start + size] for name, stack in samples.items()}
 
 

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpplanner.errors import ExportError
+from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import sizing
 from mpplanner.formats.tflite.conversion.parts import Conversion, Port
 from mpplanner.formats.tflite.conversion.serializing import Payload
 from mpplanner.formats.tflite.conversion.views import arranged, held_axes
 from mpplanner.graph import ops
 from mpplanner.hardware.loading import load_tpc
-from mpplanner.resources.utilization import RUTarget
 
 if TYPE_CHECKING:
     from mpplanner.export.job import Comparison, Job
@@ -28,7 +28,6 @@ HOST = "tflm-host"  # the target that describes the package
 NOT_INSTALLED = (
     "The file was not run, since TFLite Micro is not installed: pip install tflite-micro."
 )
-_NOT_WRITTEN = "Nothing was written."
 _MOST_MACS = 3e9  # the package has only reference kernels
 _FEWEST_SAMPLES = 2
 _SPARE_ARENA = 2**16
@@ -66,13 +65,13 @@ def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> 
         if done.returncode:
             said = done.stderr.partition("Traceback")[0].strip() or done.stderr.strip()[-300:]
             reason = " ".join(said.split())[:400] or "it crashed"
-            raise ExportError(f"TFLite Micro cannot run the file ({reason}). {_NOT_WRITTEN}")
+            raise ExportError(f"TFLite Micro cannot run the file ({reason}). {NOT_WRITTEN}")
         with np.load(folder / "outputs.npz") as results:
             return list(results.values())
 
 
 def ample_arena(data: bytes) -> int:
-    return 2 * int(sizing.measure(data, load_tpc(HOST)).amount(RUTarget.ACTIVATION)) + _SPARE_ARENA
+    return 2 * sizing.arena_bytes(sizing.measure(data, load_tpc(HOST))) + _SPARE_ARENA
 
 
 def compare(
@@ -96,14 +95,14 @@ def compare(
         for port in conversion.inputs
     ]
     is_host = job.candidates.tpc.name == HOST
-    arena = int(job.usage.amount(RUTarget.ACTIVATION)) if is_host else ample_arena(data)
+    arena = sizing.arena_bytes(job.usage) if is_host else ample_arena(data)
     try:
         results = run(data, inputs, len(conversion.outputs), arena)
     except ExportError as error:
         if job.candidates.tpc.runtime.format:
             raise
         # The device's compiler has operators that the runtime's own kernels lack.
-        return None, (f"The file is unchecked. {str(error).removesuffix(_NOT_WRITTEN)}".strip(),)
+        return None, (f"The file is unchecked. {str(error).removesuffix(NOT_WRITTEN)}".strip(),)
     found = {}
     for port, codes in zip(conversion.outputs, results, strict=True):
         payload = payloads[port.buffer]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpplanner.errors import ExportError, ModelError
+from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import micro, sizing
 from mpplanner.files import StrPath, write_atomically
 from mpplanner.formats.encoding import encode
@@ -25,7 +26,6 @@ from mpplanner.readers.tflite.reader import TFLiteSource, read
 from mpplanner.resources.converted import FORMAT
 from mpplanner.resources.costs import CostModel
 from mpplanner.resources.usage import Usage
-from mpplanner.resources.utilization import RUTarget
 
 _CHECKED_SAMPLES = 2
 _NEEDED_METADATA = ("COMPRESSION_METADATA",)  # it refers to buffers by their number
@@ -73,15 +73,13 @@ def rewrite(original: Path, tpc: TargetPlatformCapabilities, path: StrPath) -> R
     trials = [_encoded(file, list(listed), file.offline_offsets())]
     if len(file.model.subgraphs) == 1:
         trials.append(_encoded(file, *_planned(source, before)))
-    arena, data = min(((_arena(sizing.measure(x, tpc)), x) for x in trials), key=lambda x: x[0])
+    arenas = [sizing.arena_bytes(sizing.measure(trial, tpc)) for trial in trials]
+    arena = min(arenas)
+    data = trials[arenas.index(arena)]
     if was_run := micro.is_installed():
         _check_outputs(file, data)
-    sizes = (len(file.data), len(data)), (_arena(before), arena)
+    sizes = (len(file.data), len(data)), (sizing.arena_bytes(before), arena)
     return Rewritten(write_atomically(path, data), *sizes, was_run)
-
-
-def _arena(usage: Usage) -> int:
-    return int(usage.amount(RUTarget.ACTIVATION))
 
 
 def _planned(source: TFLiteSource, given: Usage) -> tuple[list[int], list[int]]:
@@ -161,6 +159,6 @@ def _check_outputs(file: ModelFile, data: bytes) -> None:
     old, new = (micro.run(each, inputs, len(main.outputs), arena) for each in (file.data, data))
     if any(first.tobytes() != second.tobytes() for first, second in zip(old, new, strict=True)):
         raise ExportError(
-            "The rewritten file gives other outputs than the original. Nothing was written. "
+            f"The rewritten file gives other outputs than the original. {NOT_WRITTEN} "
             "Report this as a bug."
         )

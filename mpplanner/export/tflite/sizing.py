@@ -7,6 +7,7 @@ from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import from_bytes
 from mpplanner.resources.costs import CostModel
 from mpplanner.resources.usage import Usage
+from mpplanner.resources.utilization import RUTarget
 
 
 def measure(data: bytes, tpc: TargetPlatformCapabilities) -> Usage:
@@ -15,6 +16,10 @@ def measure(data: bytes, tpc: TargetPlatformCapabilities) -> Usage:
     candidates = find_candidates(source.graph, tpc, (), source.values)
     widths = {name: c.base for name, c in candidates.choices.items() if c.reason == "file"}
     return Usage(CostModel.public(candidates, "deployed"), widths)
+
+
+def arena_bytes(usage: Usage) -> int:
+    return int(usage.amount(RUTarget.ACTIVATION))
 
 
 def offsets(usage: Usage) -> dict[str, int]:

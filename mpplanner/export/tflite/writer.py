@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpplanner.errors import ExportError
+from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.job import Job, Written
 from mpplanner.export.tflite import c_source, micro, sizing
 from mpplanner.export.tflite.values import Filler
@@ -39,7 +40,7 @@ def write_as_c(job: Job, path: Path) -> Written:
             "compiler. Export a .tflite file and compile that."
         )
     written = write(job, path)
-    arena = int(job.usage.amount(RUTarget.ACTIVATION))
+    arena = sizing.arena_bytes(job.usage)
     return replace(written, files=c_source.files(written.files[path], arena, path))
 
 
@@ -67,5 +68,5 @@ def _check_sizes(data: bytes, job: Job) -> Iterator[str]:
         elif needed > stated:
             raise ExportError(
                 f"The file needs {needed:,} B of {memory}, and the plan states {stated:,} B. "
-                "Nothing was written. Report this as a bug."
+                f"{NOT_WRITTEN} Report this as a bug."
             )
