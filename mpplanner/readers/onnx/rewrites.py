@@ -75,9 +75,8 @@ def _set_constant(
     sources: tuple[ir.Value, ...],
 ) -> None:
     """Give the node a constant of its own, named after the first source that nothing else uses."""
-    constant = editor.constant(
-        f"{node.name}.{'weight' if slot == 1 and node.op_type != 'Add' else 'bias'}", tensor
-    )
+    role = "weight" if slot == 1 and node.op_type != "Add" else "bias"
+    constant = editor.constant(f"{node.name}.{role}", tensor)
     answer_to(constant, sources)
     node.resize_inputs(max(len(node.inputs), slot + 1))
     own = [source for source in sources[:1] if len(source.uses()) == 1]
@@ -200,9 +199,8 @@ def _fold_affine(editor: Editor, layer: ir.Node) -> None:
     result = layer.outputs[0]
     while (following := sole_consumer(result)) and (affine := _affine(following, result)):
         kernel, bias = operand(layer, 1), optional(layer, 2)
-        if not all(v is None or v.is_initializer() for v in (kernel, bias)) or result.meta.get(
-            "stored"
-        ):
+        is_fixed = kernel.is_initializer() and (bias is None or bias.is_initializer())
+        if not is_fixed or result.meta.get("stored"):
             break
         if affine.scale:
             if len(kernel.uses()) > 1 or kernel.meta.get("stored"):

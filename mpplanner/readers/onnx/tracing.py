@@ -185,20 +185,18 @@ class Trace:
         inputs = [self[value] for value in node.inputs]
         states = len(inputs) - attribute(node, "num_scan_inputs")
         trips = 0
-        for index, axis in enumerate(
-            attribute(node, "scan_input_axes", [0] * len(inputs[states:]))
-        ):
-            shape = list(inputs[states + index].shape)
+        input_axes = attribute(node, "scan_input_axes", [0] * len(inputs[states:]))
+        for slot, axis in enumerate(input_axes, states):
+            shape = list(inputs[slot].shape)
             trips = shape.pop(axis)
-            inputs[states + index] = replace(inputs[states + index], shape=tuple(shape))
+            inputs[slot] = replace(inputs[slot], shape=tuple(shape))
         self.trips[name_of(node)] = trips
         outputs = self._enter(_body(node, "body"), inputs)
-        for index, axis in enumerate(
-            attribute(node, "scan_output_axes", [0] * len(outputs[states:]))
-        ):
-            shape = list(outputs[states + index].shape)
+        output_axes = attribute(node, "scan_output_axes", [0] * len(outputs[states:]))
+        for slot, axis in enumerate(output_axes, states):
+            shape = list(outputs[slot].shape)
             shape.insert(axis % (len(shape) + 1), trips)
-            outputs[states + index] = replace(outputs[states + index], shape=tuple(shape))
+            outputs[slot] = replace(outputs[slot], shape=tuple(shape))
         return outputs
 
 

@@ -53,9 +53,8 @@ def batch_normalization(
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    return F.layer_norm(x, x.shape[2:], eps=epsilon) * _per_channel(scale, x) + _per_channel(
-        bias, x
-    )
+    normalized = F.layer_norm(x, x.shape[2:], eps=epsilon)
+    return normalized * _per_channel(scale, x) + _per_channel(bias, x)
 
 
 @OPS.add("GroupNormalization")

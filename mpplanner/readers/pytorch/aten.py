@@ -111,11 +111,16 @@ def op_of(target: Any, arguments: Mapping[str, Any]) -> str:
     if op in ("reduce_max", "reduce_min") and "other" in arguments:
         return "maximum" if op == "reduce_max" else "minimum"
     if op == "clip":
-        low, high = (arguments.get(key, arguments.get(f"{key}_val")) for key in ("min", "max"))
-        return {(0, None): "relu", (0, 6): "relu6"}.get((low, high), op)
+        return {(0, None): "relu", (0, 6): "relu6"}.get(clip_bounds(arguments), op)
     if op == "einsum" and len(arguments["tensors"]) == 1:
         return "reduce"
     return op
+
+
+def clip_bounds(arguments: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Of `clamp` or `hardtanh`, which name them differently. None stands for no bound."""
+    low, high = (arguments.get(key, arguments.get(f"{key}_val")) for key in ("min", "max"))
+    return low, high
 
 
 def _convolution(arguments: Mapping[str, Any]) -> dict[str, Any]:

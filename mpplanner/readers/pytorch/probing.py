@@ -183,11 +183,8 @@ def _output_axes(
         return None
     axes: list[int | None] = []
     for one, other, together in zip(first, second, both, strict=True):
-        grown = [
-            a
-            for a, sizes in enumerate(zip(one.shape, together.shape, strict=False))
-            if len(set(sizes)) > 1
-        ]
+        sizes = enumerate(zip(one.shape, together.shape, strict=False))
+        grown = [axis for axis, (alone, joined) in sizes if alone != joined]
         axis = grown[0] if grown and one.ndim == together.ndim else None
         if one.shape != other.shape:
             return None

@@ -11,11 +11,19 @@ from typing import Any
 
 import torch
 
-from mpplanner.readers.pytorch.aten import name_of
+from mpplanner.readers.pytorch.aten import clip_bounds, name_of
 from mpplanner.readers.pytorch.trace import Value
 
 Arguments = Mapping[str, Any]
 Attrs = dict[str, Any]
+
+# Mode and coordinates, by the op's name without its "1d" or "2d".
+_RESIZES = {
+    "upsample_nearest": ("nearest", "asymmetric"),
+    "_upsample_nearest_exact": ("nearest", "half_pixel"),
+    "upsample_linear": ("linear", "half_pixel"),
+    "upsample_bilinear": ("linear", "half_pixel"),
+}
 
 
 def settings(op: str, target: Any, arguments: Arguments) -> Attrs:
@@ -90,23 +98,20 @@ def _pad(target: Any, arguments: Arguments) -> Attrs:
 
 
 def _resize(target: Any, arguments: Arguments) -> Attrs:
-    modes = {
-        "upsample_nearest": ("nearest", "asymmetric"),
-        "_upsample_nearest_exact": ("nearest", "half_pixel"),
-        "upsample_linear": ("linear", "half_pixel"),
-        "upsample_bilinear": ("linear", "half_pixel"),
-    }
-    found = modes.get(name_of(target)[:-2])
-    factors, shape = arguments.get("scale_factors") or (), arguments.get("input", arguments)
-    lengths = shape.shape[2:] if isinstance(shape, Value) else ()
-    if found is None or any(f * length % 1 for f, length in zip(factors, lengths, strict=False)):
+    family = name_of(target)[:-2]
+    if family not in _RESIZES:
         return {}
+    if factors := arguments.get("scale_factors"):
+        lengths = arguments["input"].shape[2:]
+        if any(factor * length % 1 for factor, length in zip(factors, lengths, strict=False)):
+            return {}
+    mode, coordinates = _RESIZES[family]
     corners = arguments.get("align_corners")
-    return {"mode": found[0], "coordinates": "align_corners" if corners else found[1]}
+    return {"mode": mode, "coordinates": "align_corners" if corners else coordinates}
 
 
 def _clip(target: Any, arguments: Arguments) -> Attrs:
-    low, high = (arguments.get(key, arguments.get(f"{key}_val")) for key in ("min", "max"))
+    low, high = clip_bounds(arguments)
     if isinstance(low, Value) or isinstance(high, Value):
         return {}
     return {"bounds": (-math.inf if low is None else low, math.inf if high is None else high)}

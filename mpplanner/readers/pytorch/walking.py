@@ -67,18 +67,10 @@ def walk(
     walker = _Walker(device, baked_batch, largest)
     with torch.no_grad():
         outputs = walker.run(program.graph_module, placeholders)
-    kinds = [spec.kind for spec in signature.output_specs]
-    return Walk(
-        walker.trace,
-        values_in(given),
-        [out for out, kind in zip(outputs, kinds, strict=True) if kind is OutputKind.USER_OUTPUT],
-        [
-            out
-            for out, kind in zip(outputs, kinds, strict=True)
-            if kind is OutputKind.BUFFER_MUTATION
-        ],
-        walker.ragged,
-    )
+    pairs = list(zip(outputs, signature.output_specs, strict=True))
+    results = [output for output, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
+    updates = [output for output, spec in pairs if spec.kind is OutputKind.BUFFER_MUTATION]
+    return Walk(walker.trace, values_in(given), results, updates, walker.ragged)
 
 
 def identity(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -31,10 +31,10 @@ def float_model(file: ModelFile, graph: Graph) -> onnx.ModelProto:
             "Pass the ONNX or PyTorch model that it was made from."
         )
     model = Floating(file, graph)
-    for model.node, operator in zip(graph.nodes, file.model.subgraphs[0].operators, strict=True):
-        model.options = operator.options or SimpleNamespace()
-        if graph.tensors[model.node.outputs[0]].is_real:
-            _RULES[model.node.source_op](model)
+    for node, operator in zip(graph.nodes, file.model.subgraphs[0].operators, strict=True):
+        model.node, model.options = node, operator.options or SimpleNamespace()
+        if graph.tensors[node.outputs[0]].is_real:
+            _RULES[node.source_op](model)
     return model.model()
 
 
@@ -196,7 +196,8 @@ def _split(model: Floating) -> None:
     spans, order = [range(length) for length in model.shape(source)], model.order(source)
     axis = int(model.values(model.node.inputs[-1]).item())
     for index, name in enumerate(model.node.outputs):
-        spans[axis] = range(start, start := start + model.shape(name)[axis])
+        spans[axis] = range(start, start + model.shape(name)[axis])
+        start = spans[axis].stop
         model.finish(_sliced(model, spans, order), order, index)
 
 
