@@ -113,9 +113,8 @@ class Draft:
     def finish(self, buffer: str, axes: Axes, shape: Shape | None = None) -> None:
         """Record where the output is. `shape` is its own with any axes that the op drops."""
         own = self.shape(self.output)
-        self.views[self.output] = View.of(buffer, own if shape is None else shape, axes).reshaped(
-            own
-        )
+        view = View.of(buffer, own if shape is None else shape, axes)
+        self.views[self.output] = view.reshaped(own)
 
     def axes_of(self, view: View) -> Axes:
         """An order of axes in which the buffer can be read as it is, if there is one."""

@@ -157,6 +157,5 @@ def prelu(draft: Draft) -> None:
     trailing = (1,) * (rank - 1 - draft.node.attrs.get("axis", rank))
     shape = _widened(draft.shape(slopes) + trailing, rank)
     inputs = [draft.held(view, axes), constant(draft, slopes, shape, axes, beside="")]
-    draft.finish(
-        draft.emit("PRELU", "prelu", inputs, draft.result(arranged(view.shape, axes))), axes
-    )
+    result = draft.result(arranged(view.shape, axes))
+    draft.finish(draft.emit("PRELU", "prelu", inputs, result), axes)

@@ -42,16 +42,16 @@ def convert(
 ) -> Conversion:
     """`ranges` lists every quantized activation, with its range if the target fixes it."""
     draft, refusals, inputs = Draft(graph, ranges), [], []
-    for draft.output in graph.inputs:
-        axes = _input_axes(graph, draft.output)
-        inputs.append(Port(draft.output, _declare(draft, axes), axes))
+    for name in graph.inputs:
+        axes = _input_axes(graph, name)
+        inputs.append(Port(name, _declare(draft, name, axes), axes))
     for nodes in fusions:
         try:
             _convert(draft, nodes)
         except UnsupportedError as error:
             refusals.append(Refusal(nodes[0], str(error)))
-            for draft.output in nodes[-1].outputs:
-                _declare(draft, natural(len(draft.shape(draft.output))))
+            for name in nodes[-1].outputs:
+                _declare(draft, name, natural(len(draft.shape(name))))
     outputs = []
     for name in () if refusals else graph.outputs:
         draft.node, draft.output = graph.producers.get(name) or Node(name, "reshape", (), ()), name
@@ -65,9 +65,11 @@ def convert(
     return Conversion(draft.operands, *parts, tuple(refusals))
 
 
-def _declare(draft: Draft, axes: Axes) -> str:
-    buffer = draft.result(arranged(draft.shape(draft.output), axes))
-    if draft.output in draft.ranges:
+def _declare(draft: Draft, name: str, axes: Axes) -> str:
+    """A buffer for a tensor that no operator writes: an input, or a refused node's result."""
+    draft.output = name
+    buffer = draft.result(arranged(draft.shape(name), axes))
+    if name in draft.ranges:
         draft.finish(buffer, axes)
     return buffer
 

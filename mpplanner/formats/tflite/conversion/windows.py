@@ -137,7 +137,8 @@ def conv(draft: Draft) -> None:
     if padding is None:
         data, padding = _padded(draft, data, window, shape), schema.VALID
     wide, depthwise = draft.operands[data].shape, ops.is_depthwise(draft.graph, draft.node)
-    kernel = _filter(draft, window, *(((1, 2, 3, 0), 3) if depthwise else ((0, 2, 3, 1), 0)))
+    perm, channel_axis = ((1, 2, 3, 0), 3) if depthwise else ((0, 2, 3, 1), 0)
+    kernel = _filter(draft, window, perm, channel_axis)
     attrs = window.attrs(wide, shape) | {"groups": draft.attr("groups"), "depthwise": depthwise}
     options = window.options(padding) | {"depth_multiplier": shape[3] // wide[3]}
     operator = "DEPTHWISE_CONV_2D" if depthwise else "CONV_2D"
@@ -175,17 +176,14 @@ def linear(draft: Draft) -> None:
     view, source = draft.view(draft.node.inputs[0]), draft.node.inputs[1]
     data, columns = view.buffer, view.row_order()
     if columns is None or len(draft.graph.consumers[source]) > 1:
-        is_in_order = view.is_contiguous
-        data = data if is_in_order else draft.held(view, natural(len(view.shape)))
+        data = data if view.is_contiguous else draft.held(view, natural(len(view.shape)))
         columns = np.arange(view.shape[-1])
     out_axis, shape = draft.node.attrs.get("out_axis", 0), draft.shape(draft.output)
     kernel = Kernel(
         (shape[-1], len(columns)), source, lambda x: np.moveaxis(x, out_axis, 0)[:, columns]
     )
-    inputs, result = (
-        _weighted(draft, data, kernel),
-        draft.result((math.prod(shape[:-1]), shape[-1])),
-    )
+    inputs = _weighted(draft, data, kernel)
+    result = draft.result((math.prod(shape[:-1]), shape[-1]))
     attrs = {"out_axis": out_axis}
     draft.emit("FULLY_CONNECTED", "linear", inputs, result, attrs, activation=fused(draft))
     draft.finish(result, natural(len(shape)))
