@@ -3,7 +3,7 @@
     python benchmarks/compare.py --data DATA --peers-python PYTHON [ROW ...]
 
 DATA holds imagenet-samples/, onnx/, samples/ and text/. PYTHON is an environment that has MCT and
-NNCF as well as this package. The rows are in peers/rows.py; all of them take about 90 minutes.
+NNCF as well as this package. The rows are in peers/rows.py; all of them take some hours.
 """
 
 import argparse

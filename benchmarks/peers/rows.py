@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 # These sizes are out of NNCF's reach unless the embedding, too, may take 4 bits.
 _DATA_AWARE = {"all_layers": True, "awq": True, "scale_estimation": True}
+_DISTILGPT2_PARAMETERS = 81_912_576
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ def _beside_mct(task, weights, effort="default"):
 
 def _language(bits, *nncf):
     """Deployed accounting, so that the scales are paid for. Activations stay float."""
-    budget = {"weights_memory": f"{100 * bits / 8}%"}
+    budget = {"weights_memory": int(_DISTILGPT2_PARAMETERS * bits / 8)}
     rule = {"activation_bits": "float", "group_size": 128}
     settings = {
         f" {mode}, groups of {size}, ratio {ratio}": _DATA_AWARE
