@@ -358,3 +358,11 @@ def test_every_truncation_is_our_error(tmp_path):
         (tmp_path / "cut.onnx").write_bytes(content[:length])
         with pytest.raises(ModelError, match="truncated"):
             source_of(tmp_path / "cut.onnx")
+
+
+def test_the_runtimes_own_gelu_is_costed():
+    model = build(ROWS + "{y = com.microsoft.Gelu(x)}")
+    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
+    source = source_of(model)
+    assert op_names(source.graph) == ["gelu"]
+    assert_computes_the_same(model, source)
