@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import torch
 
 from mpplanner.data.samples import SampleStore
@@ -35,4 +36,8 @@ def numbered_chunks(
     span = range(0)
     for stacks in store.chunks(max(1, size)):
         span = range(span.stop, span.stop + len(next(iter(stacks.values()))))
-        yield span, {name: torch.from_numpy(x).to(program.device) for name, x in stacks.items()}
+        yield span, on_device(program, stacks)
+
+
+def on_device(program: Program, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(x).to(program.device) for name, x in arrays.items()}

@@ -9,6 +9,7 @@ import torch
 from torch.nn import functional
 
 from mpplanner.graph.model import Graph
+from mpplanner.runnable.chunks import on_device
 from mpplanner.runnable.program import Values
 from mpplanner.search.job import Job
 
@@ -26,9 +27,7 @@ def variants(job: Job, count: int, size: int) -> Iterator[Values]:
         for arrays in (chunk for store in stores for chunk in store.chunks(size)):
             if count <= 0:
                 return
-            stacks = {
-                name: torch.from_numpy(x).to(job.program.device) for name, x in arrays.items()
-            }
+            stacks = on_device(job.program, arrays)
             count -= len(next(iter(stacks.values())))
             yield _varied(graph, stacks, generator) if round_ else stacks
 
