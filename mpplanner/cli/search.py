@@ -16,8 +16,9 @@ from mpplanner.cli.options import (
     SearchOptions,
     grouped,
 )
-from mpplanner.cli.terminal import is_follower, print_json, say, say_written, warn
+from mpplanner.cli.terminal import print_json, say, say_written, warn
 from mpplanner.files import check_writable
+from mpplanner.torchrun import is_follower
 
 if TYPE_CHECKING:
     from mpplanner.export.formats import ExportResult

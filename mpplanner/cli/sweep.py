@@ -16,9 +16,10 @@ from mpplanner.cli.options import (
     SearchOptions,
     grouped,
 )
-from mpplanner.cli.terminal import DOES_NOT_FIT, is_follower, print_json, print_table, say, warn
+from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, print_table, say, warn
 from mpplanner.files import check_writable, write_atomically
 from mpplanner.text import to_json
+from mpplanner.torchrun import is_follower
 
 if TYPE_CHECKING:
     from mpplanner.frontier import Frontier

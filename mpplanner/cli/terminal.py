@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,11 +9,6 @@ from typing import Any
 from mpplanner.text import one_line, printable, to_json
 
 DOES_NOT_FIT, BAD_INPUT = 1, 2
-
-
-def is_follower() -> bool:
-    """Under torchrun, only the first process prints and writes results."""
-    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0"
 
 
 def say(text: str = "") -> None:

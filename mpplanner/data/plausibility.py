@@ -48,7 +48,7 @@ def _first_layers(graph: Graph, name: str, values: Values) -> Iterator[tuple[Nod
                     biases = (values(bias) for bias in ops.biases(graph, node))
                     offset = max((_rms(x) for x in biases if x is not None), default=0)
                     yield node, _rms(weights) * columns**0.5, offset
-        elif node.op in ("reshape", "transpose", "pad", "cast") and node.inputs[0] == name:
+        elif node.op in ops.KEEPING_RANGE and node.inputs[0] == name:
             yield from _first_layers(graph, node.outputs[0], values)
 
 

@@ -10,7 +10,6 @@ from typing import Any
 
 import onnx
 import onnx_ir as ir
-import onnxruntime
 import torch
 from google.protobuf.message import DecodeError
 
@@ -19,6 +18,7 @@ from mpplanner.diagnosis import resizing
 from mpplanner.diagnosis.attempts import TOLERANCE, Finding
 from mpplanner.diagnosis.resizing import Free, Tensors
 from mpplanner.errors import DataError
+from mpplanner.formats.onnx_runtime import open_session
 from mpplanner.readers.onnx import inputs, loading
 from mpplanner.readers.onnx.editing import all_values
 from mpplanner.readers.pytorch.example import Axes, made_up
@@ -32,13 +32,7 @@ class Session:
     """ONNX Runtime with its optimizer off, so that the file alone decides the result."""
 
     def __init__(self, model: bytes | Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(model, torch.get_num_threads(), optimize=False)
 
     def run(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
         names = (each.name for each in self._session.get_inputs())

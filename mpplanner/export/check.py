@@ -30,6 +30,7 @@ from mpplanner.export.comparing import (
     samples_of,
 )
 from mpplanner.export.job import Comparison, Job
+from mpplanner.formats.onnx_runtime import open_session
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Grid
 
@@ -67,15 +68,9 @@ class _Runtime:
     def __init__(self, model: onnx.ModelProto, graph: Graph, optimize: bool) -> None:
         self.graph = graph
         self.types = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = torch.get_num_threads()
-        if not optimize:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        content, threads = model.SerializeToString(), torch.get_num_threads()
         try:
-            self.session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-            )
+            self.session = open_session(content, threads, optimize)
         except Exception as error:  # ONNX Runtime's errors have no narrower base
             raise _refused(error) from error
 

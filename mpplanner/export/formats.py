@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from mpplanner.errors import ExportError, suggestion
-from mpplanner.export import encodings, imx500, qdq, qonnx
+from mpplanner.export import encodings, qdq, qonnx
+from mpplanner.export.imx500 import writer as imx500
 from mpplanner.export.job import Comparison, Job, Written
 from mpplanner.export.tflite import writer as tflite
 from mpplanner.files import StrPath, write_atomically

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
-
-_BEFORE_SOFTMAX = ("add", "sub", "mul", "div", "where", "tanh", "clip", "maximum", "reshape")
-_REARRANGING = ("reshape", "transpose", "expand")
 
 
 def keys_and_values(graph: Graph) -> tuple[str, ...]:
@@ -27,12 +25,12 @@ def _keys(graph: Graph, scores: str) -> Iterator[str]:
     node = graph.producers.get(scores)
     if node is not None and node.op == "matmul":
         yield node.inputs[1]
-    elif node is not None and node.op in _BEFORE_SOFTMAX:
+    elif node is not None and node.op in ops.ADJUSTING_ATTENTION:
         for name in graph.variable_inputs(node):
             yield from _keys(graph, name)
 
 
 def _before_rearranging(graph: Graph, name: str) -> str:
-    while (node := graph.producers.get(name)) and node.op in _REARRANGING:
+    while (node := graph.producers.get(name)) and node.op in ops.REARRANGING:
         name = node.inputs[0]
     return name

@@ -6,8 +6,6 @@ from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node
 
 _INDEX_TYPES = ("bool", "int32", "int64")
-_SOFTMAXES = ("softmax", "log_softmax")
-_MASKING = ("add", "sub", "where", "clip", "maximum", "reshape", "cast")
 _LARGEST_EPSILON = 1e-3
 
 
@@ -16,7 +14,7 @@ def find_masks(graph: Graph) -> frozenset[str]:
     masks = _derived_from_indices(graph)
     learned = _after_arithmetic(graph)
     for node in graph.nodes:
-        if node.op in _SOFTMAXES:
+        if node.op in ops.SOFTMAXES:
             masks |= _masked_scores(graph, node, learned)
         elif node.op == "div" and _is_guarded(graph, node.input(1)):
             masks.add(node.input(1))
@@ -61,7 +59,7 @@ def _masked_scores(graph: Graph, softmax: Node, learned: set[str]) -> set[str]:
     masked: set[str] = set()
     chain: list[str] = []
     name = softmax.inputs[0]
-    while (node := graph.producers.get(name)) and node.op in _MASKING:
+    while (node := graph.producers.get(name)) and node.op in ops.MASKING:
         chain.append(name)
         scores = [operand for operand in node.inputs if operand in learned]
         if len(set(scores)) != 1:

@@ -181,6 +181,25 @@ OPS: dict[str, Op] = {
 }
 
 
+def _group(names: str) -> frozenset[str]:
+    return frozenset(name for name in names.split() if OPS[name])
+
+
+LAYERS = _group("conv conv_transpose linear")  # one kernel, and a bias on its accumulator
+WINDOWED = _group("conv conv_transpose max_pool avg_pool")
+ON_LAST_AXIS = _group("linear matmul einsum lstm gru rnn embedding softmax layer_norm")
+TOKEN_NORMS = _group("layer_norm rms_norm")
+SOFTMAXES = _group("softmax log_softmax")
+LOOKUPS = _group("embedding gather slice")  # they read only what they return
+REARRANGING = _group("reshape transpose expand")  # every value stays, and none is added
+KEEPING_RANGE = REARRANGING | _group("pad cast")
+KEEPING_ORDER = _group("reshape transpose cast quantize dequantize")  # the largest stays so
+# What models put between a product and the scores that they use.
+MASKING = _group("add sub where clip maximum reshape cast")
+ADJUSTING_ATTENTION = MASKING | _group("mul div tanh")
+ADJUSTING_LOGITS = KEEPING_ORDER | _group("avg_pool mean add mul div slice batch_norm")
+
+
 def kernels(graph: Graph, node: Node) -> tuple[Kernel, ...]:
     """The node's kernels. An operand that is computed at run time is not one."""
     return tuple(k for k in OPS[node.op].kernels(graph, node) if graph.is_constant(k.name))

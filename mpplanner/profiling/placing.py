@@ -12,8 +12,6 @@ from mpplanner.profiling.peaks import Roofline
 from mpplanner.profiling.result import LayerTiming
 from mpplanner.resources.roofline import Time
 
-_LOOKUPS = ("embedding", "gather", "slice")  # they read only what they return
-
 
 def place_layers(
     prepared: PreparedGraph,
@@ -48,5 +46,5 @@ def _traffic(graph: Graph, fusion: Fusion) -> int:
 
     if all(ops.OPS[node.op].view for node in fusion.nodes):
         return 0
-    read = fusion.outputs if fusion.nodes[0].op in _LOOKUPS else fusion.inputs
+    read = fusion.outputs if fusion.nodes[0].op in ops.LOOKUPS else fusion.inputs
     return size(read) + size(fusion.outputs)

@@ -1,4 +1,4 @@
-"""Sessions of ONNX Runtime, and the traces that its profiler writes."""
+"""Runs in ONNX Runtime, and the traces that its profiler writes."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+
+from mpplanner.formats.onnx_runtime import open_session
 
 Feeds = Mapping[str, np.ndarray]
 
@@ -28,20 +29,6 @@ class Kernel:
     peak_memory: int | None  # of the runtime's arena so far; older releases do not say
 
 
-def open_session(content: bytes, threads: int, trace: Path | None = None) -> Any:
-    """`trace` is a folder for the runtime's own profile, and for the graph as it optimized it."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = threads
-    # An idle session's threads would otherwise spin, and slow whatever is timed next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if trace is not None:
-        options.enable_profiling = True
-        options.profile_file_prefix = str(trace / "trace")
-        options.optimized_model_filepath = str(trace / "optimized.onnx")
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-
-
 def runner(content: bytes, feeds: Feeds, threads: int) -> Callable[[], object]:
     return functools.partial(open_session(content, threads).run, None, feeds)
 
@@ -51,7 +38,7 @@ class Tracer:
 
     def __init__(self, content: bytes, feeds: Feeds, threads: int, parent: str) -> None:
         self._folder = Path(tempfile.mkdtemp(dir=parent))
-        self._session = open_session(content, threads, self._folder)
+        self._session = open_session(content, threads, trace=self._folder)
         self.run = functools.partial(self._session.run, None, feeds)
 
     def finish(self, count: int) -> list[list[Kernel]]:

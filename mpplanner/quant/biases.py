@@ -24,7 +24,7 @@ def with_integer_biases(program: Program, quantization: Quantization) -> Quantiz
 def _accumulator_steps(graph: Graph, plan: Quantization) -> Iterator[tuple[str, torch.Tensor]]:
     """Each bias that is added to one accumulator, and the value of one count of it."""
     for node in graph.nodes:
-        if node.op not in ("conv", "conv_transpose", "linear"):
+        if node.op not in ops.LAYERS:
             continue
         data, kernel = plan.activations.get(node.inputs[0]), plan.weights.get(node.inputs[1])
         if data is None or kernel is None or kernel.grid.group_size:

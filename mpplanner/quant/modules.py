@@ -108,7 +108,7 @@ class QuantizedModel(nn.Module):
 
     def _biases(self) -> set[str]:
         graph = self._runner.value.graph
-        layers = (node for node in graph.nodes if node.op in ("conv", "conv_transpose", "linear"))
+        layers = (node for node in graph.nodes if node.op in ops.LAYERS)
         return {name for node in layers for name in ops.biases(graph, node)}
 
     def _constant(self, name: str) -> torch.Tensor:

@@ -25,7 +25,6 @@ _SUMMED = (
     *_SHARES.values(),
     *_SHARES,
 )
-_LOOKUPS = ("embedding", "gather")
 _HOTSPOTS = 5
 
 
@@ -91,7 +90,7 @@ class _Describer:
             size = size or self._bytes(name)
             first = fusion.nodes[0]
             is_table = name == first.input(1 if ops.kernels(self.graph, first) else 0)
-            if first.op in _LOOKUPS and is_table:
+            if first.op in ops.LOOKUPS and is_table:
                 size *= min(1, tensors[first.outputs[0]].elements / max(1, tensors[name].elements))
             traffic += math.ceil(size)
         return traffic

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from mpplanner.formats.packaged import ConvertedGraph, PackagedGraph
 from mpplanner.graph.model import Graph, Node
-
-_LAST = ("linear", "matmul", "einsum", "lstm", "gru", "rnn", "embedding", "softmax", "layer_norm")
-_WINDOWED = ("conv", "conv_transpose", "max_pool", "avg_pool")
+from mpplanner.graph.ops import ON_LAST_AXIS, WINDOWED
 
 
 def channel_axis(graph: Graph, name: str) -> int:
@@ -16,8 +14,8 @@ def channel_axis(graph: Graph, name: str) -> int:
         return rank - 1
     around: list[Node] = [*filter(None, [graph.producers.get(name)]), *graph.consumers[name]]
     for node in around:
-        if node.op in _WINDOWED or node.op in _LAST:
-            return rank - 1 if node.op in _LAST or node.attrs.get("channels_last") else 1
+        if node.op in WINDOWED or node.op in ON_LAST_AXIS:
+            return rank - 1 if node.op in ON_LAST_AXIS or node.attrs.get("channels_last") else 1
     if rank == 4 and any(node.op == "transpose" for node in around):
         return min((1, 3), key=graph.tensors[name].shape.__getitem__)
     return 1 if rank > 3 else rank - 1

@@ -125,7 +125,7 @@ class Site:
         extent = tuple(node.attrs.get("kernel", ()))
         in_channels, out_channels = (layout.channels(graph, t.name) for t in (data, result))
         depth = in_channels
-        if kernel and node.op in ("conv", "conv_transpose", "linear"):
+        if kernel and node.op in ops.LAYERS:
             ends = (kernel.out_axis, kernel.in_axis)
             extent = tuple(n for axis, n in enumerate(shape) if axis not in ends)
             depth = shape[kernel.in_axis]

@@ -12,7 +12,7 @@ import torch
 
 from mpplanner.errors import ModelError
 from mpplanner.graph.model import Node
-from mpplanner.graph.ops import OPS
+from mpplanner.graph.ops import OPS, TOKEN_NORMS
 from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice
 from mpplanner.quant.grid import Grid
 from mpplanner.quant.histogram import Histogram, fit_grid, has_outliers, relative_error
@@ -96,7 +96,7 @@ class _Gatherer:
         self._energies = {head.tensor: 0.0 for head in job.heads}
         self._moments: dict[str, Moments] = {}
         self._counted = {x: c.name for c in candidates.activations for x in _used(candidates, c)}
-        norms = (node for node in job.program.graph.nodes if node.op in ("layer_norm", "rms_norm"))
+        norms = (node for node in job.program.graph.nodes if node.op in TOKEN_NORMS)
         alone = {choice.name for choice in candidates.activations if len(choice.tensors) == 1}
         self._normalized = {node.inputs[0] for node in norms} & alone
         self._readers: dict[str, list[tuple[str, Use]]] = defaultdict(list)

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from mpplanner.errors import ModelError
+from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
 
 _TINY = 1e-30
 _SURE_MARGIN = 3.0  # between the two best class scores
 _MOST_IN_DOUBLE = 2**20  # over more values than this, float32 rounding averages out
-_AFTER_SOFTMAX = ("reshape", "transpose", "cast", "quantize", "dequantize")
-_AFTER_LOGITS = (*_AFTER_SOFTMAX, "avg_pool", "mean", "add", "mul", "div", "slice", "batch_norm")
 
 
 @dataclass(frozen=True)
@@ -70,12 +69,12 @@ def find_heads(graph: Graph, loss: str) -> tuple[Head, ...]:
 
 
 def _head(graph: Graph, output: str, loss: str) -> Head | None:
-    node = graph.producers.get(_behind(graph, output, _AFTER_SOFTMAX))
+    node = graph.producers.get(_behind(graph, output, ops.KEEPING_ORDER))
     if node is not None and node.op == "argmax":
         return _head(graph, node.inputs[0], loss)
     if graph.is_constant(output) or not graph.tensors[output].is_real:
         return None
-    if loss != "mse" and node is not None and node.op in ("softmax", "log_softmax"):
+    if loss != "mse" and node is not None and node.op in ops.SOFTMAXES:
         rank, axis = len(graph.tensors[node.inputs[0]].shape), node.attrs.get("axis", -1)
         return Head(node.inputs[0], axis % rank - rank, node.outputs[0])
     shape = graph.tensors[output].shape
@@ -87,7 +86,8 @@ def _head(graph: Graph, output: str, loss: str) -> Head | None:
 
 def _looks_like_logits(graph: Graph, name: str) -> bool:
     """One vector per sample, or per token, straight from a layer, and not a reconstruction."""
-    tensor, maker = graph.tensors[name], graph.producers.get(_behind(graph, name, _AFTER_LOGITS))
+    tensor = graph.tensors[name]
+    maker = graph.producers.get(_behind(graph, name, ops.ADJUSTING_LOGITS))
     if maker is None or maker.op not in ("linear", "conv") or not tensor.shape:
         return False
     if any(
@@ -98,7 +98,7 @@ def _looks_like_logits(graph: Graph, name: str) -> bool:
     return per_token or tensor.elements == max(tensor.shape)
 
 
-def _behind(graph: Graph, name: str, passed: tuple[str, ...]) -> str:
+def _behind(graph: Graph, name: str, passed: frozenset[str]) -> str:
     while (node := graph.producers.get(name)) and node.op in passed:
         sources = graph.variable_inputs(node)
         if len(sources) != 1:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch.distributed as dist
+
+from mpplanner.torchrun import started_by_torchrun
 
 T = TypeVar("T")
 
@@ -54,7 +55,3 @@ def join_team(wanted: bool) -> Iterator[Team]:
 def _leave() -> None:
     if dist.is_initialized():
         dist.destroy_process_group()
-
-
-def started_by_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ

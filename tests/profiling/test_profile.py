@@ -12,6 +12,7 @@ from torch import nn
 
 import mpplanner as mp
 from mpplanner.cli.main import main
+from mpplanner.formats.onnx_runtime import open_session
 from mpplanner.profiling import pytorch, sessions
 from mpplanner.profiling.clock import Runs, repeat, typical
 from mpplanner.profiling.onnx_models import OnnxModels
@@ -176,7 +177,7 @@ def test_the_quantized_model_that_is_timed_is_the_plan(narrow_plan):
     models = OnnxModels(narrow_plan._prepared, narrow_plan._outcome.quantization, True)
     unquantized, quantized = models.unquantized().proto, models.quantized().proto
     plain, rounded = (
-        sessions.open_session(model.SerializeToString(), 1).run(None, {"x": ROWS})[0]
+        open_session(model.SerializeToString(), 1).run(None, {"x": ROWS})[0]
         for model in (unquantized, quantized)
     )
     expected = narrow_plan.apply()(torch.from_numpy(ROWS)).numpy()

@@ -108,8 +108,8 @@ def has_fixed_settings(node: ir.Node) -> bool:
 
 
 def opset_of(node: ir.Node) -> int:
-    """13 within a body, which lists no opsets."""
-    return 13 if node.graph is None else node.graph.opset_imports.get("", 13)
+    assert node.graph is not None
+    return node.graph.opset_imports.get("", 1)
 
 
 def qualified_type(node: ir.Node) -> str:

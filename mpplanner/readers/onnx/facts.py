@@ -169,7 +169,7 @@ def _evaluate(
 def _in_runtime(
     node: onnx.NodeProto, feeds: dict[str, np.ndarray], opsets: Mapping[str, int]
 ) -> list[np.ndarray]:
-    import onnxruntime
+    from mpplanner.formats.onnx_runtime import open_session
 
     constants = [onnx.numpy_helper.from_array(array, name) for name, array in feeds.items()]
     model = onnx.helper.make_model(
@@ -177,12 +177,7 @@ def _in_runtime(
         opset_imports=[onnx.helper.make_opsetid(*item) for item in opsets.items()],
         ir_version=_RUNTIME_IR_VERSION,
     )
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    session = open_session(model.SerializeToString(), threads=1)
     return list(session.run(None, {}))
 
 

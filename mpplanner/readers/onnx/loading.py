@@ -38,6 +38,8 @@ def load(source: Path | onnx.ModelProto) -> ir.Model:
             common.InlinePass()(model)
         for node in model.graph.all_nodes():
             node.domain = "" if node.domain == "ai.onnx" else node.domain
+        for body in model.graph.subgraphs():
+            body.opset_imports.update(model.opset_imports)
         model.graph.sort()
         common.RemoveInitializersFromInputsPass()(model)
         common.RemoveUnusedNodesPass()(model)

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from mpplanner.errors import ModelError
 from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.file import ModelFile, Table
+from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node
 from mpplanner.readers.tflite.lowering import tensors_by_name
 
@@ -145,7 +146,7 @@ class Floating:
         if not self.graph.tensors[name].stored or not hasattr(self.options, "activation"):
             return ""
         is_lowest = np.iinfo(schema.TYPES[entry.type]).min in entry.quantization.zero_point
-        return "relu" if is_lowest and self.node.op in ("conv", "conv_transpose", "linear") else ""
+        return "relu" if is_lowest and self.node.op in ops.LAYERS else ""
 
     def _fresh(self, name: str) -> str:
         while name in self._names:

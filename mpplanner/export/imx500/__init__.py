@@ -1,0 +1,1 @@
+"""ONNX for Sony's IMX500 converter."""

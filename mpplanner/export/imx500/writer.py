@@ -1,0 +1,94 @@
+"""The file as the converter takes it, checked against the plan before it is written."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import torch
+from onnx_ir.passes import common
+
+from mpplanner.errors import ExportError
+from mpplanner.export import check
+from mpplanner.export.imx500.quantizers import ACTIVATION, PLAN_NAME, WithQuantizers
+from mpplanner.export.imx500.standard import in_standard_ops
+from mpplanner.export.job import Job, Written
+from mpplanner.quant.grid import Grid
+from mpplanner.readers.pytorch.to_onnx import export_module, output_names
+
+_OPSET, _IR_VERSION = 20, 9  # the newest that the converter reads
+_REFUSED = {
+    ("MaxPool", "ceil_mode", 1): "a pool with ceil_mode; pad its input instead",
+    ("Pad", "mode", b"reflect"): "reflecting padding; pad with a constant",
+    ("Pad", "mode", b"edge"): "replicating padding; pad with a constant",
+    ("Pad", "mode", b"wrap"): "circular padding; pad with a constant",
+    ("DepthToSpace", "mode", b"CRD"): "a pixel shuffle; use a transposed convolution",
+}
+
+
+def write(job: Job, path: Path) -> Written:
+    _check_grids(job)
+    model, placed = _exported(job)
+    comparison = check.run_and_compare(in_standard_ops(model), job, placed, free_batch=False)
+    return Written({path: model.SerializeToString()}, comparison, alerts=_refusals(model))
+
+
+def _refusals(model: onnx.ModelProto) -> tuple[str, ...]:
+    """Variants of ops that the target has, and that the converter is known to refuse."""
+    return tuple(
+        f"Sony's converter does not take {_REFUSED[key]} ({node.name})."
+        for node in model.graph.node
+        for each in node.attribute
+        if each.type in (each.INT, each.STRING)
+        and (key := (node.op_type, each.name, each.s or each.i)) in _REFUSED
+    )
+
+
+def _check_grids(job: Job) -> None:
+    plan = job.quantization
+    faults = [name for name, coded in plan.weights.items() if not _is_symmetric(coded.grid)]
+    faults += [
+        name
+        for name, grid in plan.activations.items()
+        if not _is_symmetric(grid) or float(grid.scale.log2()) % 1
+    ]
+    if faults:
+        raise ExportError(
+            "The IMX500 takes symmetric scales, per tensor or channel, and powers of two for "
+            f"activations. This plan gives {faults[0]!r} others. Search with the target imx500."
+        )
+
+
+def _is_symmetric(grid: Grid) -> bool:
+    is_full = grid.highest - grid.lowest + 1 == 2**grid.bits
+    return is_full and grid.group_size is None and not bool(grid.zero_point.any())
+
+
+def _exported(job: Job) -> tuple[onnx.ModelProto, dict[str, str]]:
+    """The model, and its value for each rounded activation."""
+    graph = job.graph
+    tensors = [graph.tensors[name] for name in graph.inputs]
+    inputs = [torch.zeros(t.shape, dtype=getattr(torch, t.dtype)) for t in tensors]
+    model = export_module(
+        WithQuantizers(job),
+        inputs,
+        input_names=list(graph.inputs),
+        output_names=output_names(job.source.program()),
+        opset_version=_OPSET,
+    )
+    placed = {}
+    common.ClearMetadataAndDocStringPass()(model)
+    for node in model.graph:
+        if node.op_type == ACTIVATION:
+            placed[node.attributes.pop(PLAN_NAME).as_string()] = str(node.outputs[0].name)
+        elif node.op_type == "Reshape":  # no shape holds a zero, and the converter refuses this
+            node.attributes.pop("allowzero", None)
+    model.ir_version = _IR_VERSION
+    written = ir.serde.serialize_model(model)
+    # The converter transposes a kernel under its old name, and then trips over the stated shape.
+    stored = set(model.graph.initializers)
+    shapes = [value for value in written.graph.value_info if value.name not in stored]
+    del written.graph.value_info[:]
+    written.graph.value_info.extend(shapes)
+    return written, placed

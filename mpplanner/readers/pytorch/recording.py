@@ -1,0 +1,62 @@
+"""Recording one ATen op as itself, with the attributes that the graph knows it by."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from mpplanner.readers.pytorch import aten
+from mpplanner.readers.pytorch.settings import settings
+from mpplanner.readers.pytorch.trace import Call, Trace, Value
+
+Arguments = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ByName:
+    """Calls an op with its arguments by name."""
+
+    target: Any
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        if isinstance(self.target, OpOverload):
+            return self.target(**arguments)
+        return self.target(*arguments["args"], **arguments["kwargs"])
+
+
+def named(target: Any, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    if not isinstance(target, OpOverload):
+        return {"args": args, "kwargs": kwargs}
+    declared = target._schema.arguments
+    defaults = {
+        item.name: item.default_value
+        for item in declared
+        if item.has_default_value() and not item.kwarg_only
+    }
+    given = defaults | dict(zip((item.name for item in declared), args, strict=False)) | kwargs
+    return {item.name: given[item.name] for item in declared if item.name in given}
+
+
+def record(trace: Trace, target: Any, arguments: Arguments, name: str) -> Any:
+    op = aten.op_of(target, arguments)
+    attrs = aten.ATTRIBUTES[op](arguments) if op in aten.ATTRIBUTES else {}
+    call = Call(op, ByName(target), arguments, name, attrs | settings(op, target, arguments))
+    if name in aten.SHAPE_ONLY:
+        return trace.fold(call)
+    result = trace.record(call)
+    if isinstance(result, Value) and op in ("transpose", "slice", "expand", "concat"):
+        source = call.operands[0]
+        if op == "transpose" and len(source.shape) == 2 and not _keeps_order(call):
+            result.transpose_of = source if source.is_constant else None
+        elif math.prod(source.shape) == math.prod(result.shape) and len(call.operands) == 1:
+            call.op = "reshape" if op != "transpose" or _keeps_order(call) else op
+    return result
+
+
+def _keeps_order(transpose: Call) -> bool:
+    blank = torch.empty(transpose.operands[0].shape, device="meta")
+    return bool(transpose.function(**transpose.arguments | {"self": blank}).is_contiguous())
