@@ -9,7 +9,7 @@ import torch
 _TINY = 1e-30
 # What a factored covariance gets of the identity, and of the kernel's own Gram matrix.
 _FACTOR_DAMPING, _KERNEL_PRIOR = 0.1, 0.3
-_TAP_ROWS = 512
+_TAP_ROWS, _TAP_DAMPING = 512, 0.03
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,19 @@ class Covariance:
         prior = _KERNEL_PRIOR * _damped(weights.mT @ weights, 0)
         return cls(_damped(by_tap @ by_tap.mT, 0.02), channels.add_(prior))
 
+    def with_taps(self, taps: torch.Tensor) -> Covariance:
+        """The same between channels, but `taps` between the taps of a kernel."""
+        wanted = _damped(taps[None].clone(), _TAP_DAMPING)
+        if self.taps.shape[1] > 1:
+            return Covariance(wanted.expand_as(self.taps), self.channels)
+        whole = self.channels.unflatten(2, (len(taps), -1)).unflatten(1, (len(taps), -1))
+        present = whole.diagonal(dim1=2, dim2=4).mean((0, 3))
+        if not (wanted.isfinite().all() and present.isfinite().all()):
+            return self
+        turn = _power(wanted[0], 0.5) @ _power(present, -0.5)
+        turned = torch.einsum("sa,gacbd,tb->gsctd", turn, whole, turn)
+        return Covariance(self.taps, turned.reshape(self.channels.shape))
+
     def variances(self) -> torch.Tensor:
         """(groups, 1, columns)."""
         taps, channels = (x.diagonal(dim1=1, dim2=2) for x in (self.taps, self.channels))
@@ -54,6 +67,11 @@ class Covariance:
         product = matrix.reshape(len(matrix), -1, self.channels.shape[1]) @ self.channels
         by_tap = product.unflatten(1, (matrix.shape[1], -1))
         return (self.taps[:, None] @ by_tap if self.taps.shape[1] > 1 else by_tap).flatten(2)
+
+
+def _power(matrix: torch.Tensor, exponent: float) -> torch.Tensor:
+    values, vectors = torch.linalg.eigh(matrix)
+    return vectors * values.clamp(_TINY) ** exponent @ vectors.T
 
 
 def _damped(moment: torch.Tensor, damping: float) -> torch.Tensor:

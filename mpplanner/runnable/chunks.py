@@ -12,27 +12,25 @@ from mpplanner.graph.model import Kind
 from mpplanner.runnable.program import Program
 
 # Larger tensors are mapped afresh on every allocation, and page faults then dominate.
-_LARGEST_TENSOR_BYTES = 26 * 2**20
-_RETAINED_BYTES = 200 * 2**20
+_LARGEST_TENSOR_BYTES = 13 * 2**20
+_RETAINED_BYTES = 900 * 2**20
 _MOST_SAMPLES = 64
 
 
-def chunks(
-    program: Program, store: SampleStore, retained: bool = False
-) -> Iterator[dict[str, torch.Tensor]]:
-    """Input stacks on the program's device. `retained`: every activation will be kept."""
-    for _, stacks in numbered_chunks(program, store, retained):
+def chunks(program: Program, store: SampleStore) -> Iterator[dict[str, torch.Tensor]]:
+    """Input stacks on the program's device."""
+    for _, stacks in numbered_chunks(program, store):
         yield stacks
 
 
 def numbered_chunks(
-    program: Program, store: SampleStore, retained: bool = False
+    program: Program, store: SampleStore, retained: int = 0
 ) -> Iterator[tuple[range, dict[str, torch.Tensor]]]:
-    """The same, each with the numbers of its samples."""
+    """The same, each with the numbers of its samples. `retained` copies of every activation fit."""
     tensors = program.graph.tensors.values()
     sizes = [4 * max(1, tensor.elements) for tensor in tensors if tensor.kind is Kind.ACTIVATION]
     size = min(_MOST_SAMPLES, _LARGEST_TENSOR_BYTES // max(sizes))
-    size = min(size, _RETAINED_BYTES // sum(sizes)) if retained else size
+    size = min(size, _RETAINED_BYTES // retained // sum(sizes)) if retained else size
     span = range(0)
     for stacks in store.chunks(max(1, size)):
         span = range(span.stop, span.stop + len(next(iter(stacks.values()))))

@@ -25,6 +25,7 @@ from mpplanner.runnable.spool import Spool
 from mpplanner.search.formulation import Domain
 from mpplanner.search.job import Job
 from mpplanner.search.padding import Padding, padding_masks
+from mpplanner.search.taps import tap_covariances
 
 _LARGEST_COVARIANCE = 16384  # columns; a wider layer is rounded to nearest
 _FEWEST_ROWS, _ROW_COLUMNS_CAP = 4096, 1024
@@ -46,12 +47,13 @@ def calibrate(job: Job, domain: Domain) -> Options:
     weights: dict[str, Mapping[int, Rounded]] = {}
     chosen = {choice.name: choice for choice in job.candidates.weights}
     advance = job.progress("Rounding", sum(job.program.constants[x].numel() for x in chosen))
+    taps = tap_covariances(job, gatherer.compensated)
     for ready in gatherer.gather():
         mine = {}
         for index, name in enumerate(ready):
             moments = gatherer.take(name, wanted=job.team.takes(index))
             if job.team.takes(index):
-                mine[name] = (chosen[name], domain[name], moments)
+                mine[name] = (chosen[name], domain[name], moments, taps.get(name))
         rounded = {}
         for name in list(mine):
             rounded[name] = round_constant(job.program.constants, *mine.pop(name))
@@ -95,6 +97,7 @@ class _Gatherer:
         self._histograms = {choice.name: Histogram() for choice in candidates.activations}
         self._energies = {head.tensor: 0.0 for head in job.heads}
         self._moments: dict[str, Moments] = {}
+        self.compensated: list[Layer] = []
         self._counted = {x: c.name for c in candidates.activations for x in _used(candidates, c)}
         norms = (node for node in job.program.graph.nodes if node.op in TOKEN_NORMS)
         alone = {choice.name for choice in candidates.activations if len(choice.tensors) == 1}
@@ -105,6 +108,7 @@ class _Gatherer:
             if (layer := find_layer(job.program.graph, choice.name)) is not None:
                 careful = any(needs_compensation(choice, bits) for bits in domain[choice.name])
                 rows = self._row_count(layer) if careful else 0
+                self.compensated += [layer] if rows else []
                 samples = len(job.samples.calibration)
                 self._moments[choice.name] = Moments(layer, rows, samples, job.seed)
                 for use in layer.uses:

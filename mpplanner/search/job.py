@@ -42,7 +42,7 @@ class Job:
         """A private source of randomness: the global one is never touched."""
         return torch.Generator().manual_seed(zlib.crc32(f"{self.seed} {stream}".encode()))
 
-    def share(self, store: SampleStore, retained: bool = False) -> Iterator[tuple[range, Values]]:
+    def share(self, store: SampleStore, retained: int = 0) -> Iterator[tuple[range, Values]]:
         """The chunks that fall to this process, each with the numbers of its samples."""
         every = enumerate(numbered_chunks(self.program, store, retained))
         return (chunk for index, chunk in every if self.team.takes(index))

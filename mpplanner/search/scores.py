@@ -17,18 +17,19 @@ import torch
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Grid
 from mpplanner.quant.histogram import other_ranges
-from mpplanner.runnable.blocks import Block, cuts_within, split
+from mpplanner.quant.layers import find_layer
+from mpplanner.runnable.blocks import Block
 from mpplanner.runnable.program import Values, run_step
 from mpplanner.search.calibration import Options
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
-from mpplanner.search.padding import Padding
+from mpplanner.search.probing import Gradients, Prober
 
-Gradients = Mapping[str, Sequence[torch.Tensor]]  # per tensor, one stack for each probe
 Trials = Mapping[str, Mapping[int, Sequence[Grid]]]  # per activation and width, the grids to try
 Key = tuple[str, int, int]  # a choice, a width, and which of its trials
 
 _CLEARLY_BETTER = 0.7  # clipping is rare, so a few samples can flatter a tighter range
+_JOINT_SHARE = 0.1  # keeps in sight an error that all channels have in common
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +99,7 @@ def _trials(job: Job, options: Options, variables: Domain) -> Trials:
 
 def _costs(job: Job, scorer: _Scorer) -> dict[Key, np.ndarray]:
     advance, mine = job.progress("Scoring", len(job.samples.scoring)), {}
-    for span, stacks in job.share(job.samples.scoring, retained=True):
+    for span, stacks in job.share(job.samples.scoring, retained=1 + job.effort.probes):
         mine[span.start] = scorer.costs(stacks, job.generator(span.start))
         advance(len(span) * job.team.size)
     by_start = {start: costs for part in job.team.gather(mine) for start, costs in part.items()}
@@ -118,49 +119,19 @@ class _Scorer:
         self.job, self.options, self.weights, self.trials = job, options, weights, trials
         self.activations = {c.name: c for c in job.candidates.activations if c.name in trials}
         weighted = [step for step in job.program.steps if weights.keys() & step.inputs]
-        self.watched = {name for step in weighted for name in step.outputs}
-        self.watched |= {name for choice in self.activations.values() for name in choice.rounded}
-        read = {name for step in weighted for name in step.inputs}
-        self.kept = self.watched | read | {head.tensor for head in job.heads}
-        # Each value is held beside one gradient for every probe.
-        tensors, each = job.program.graph.tensors, 4 * (1 + job.effort.probes)
-        sizes = [each * sum(tensors[x].elements for x in s.outputs) for s in job.program.steps]
-        self.blocks = split(job.program, cuts_within(sizes, job.memory))
+        self.axes = {name: _channel_axes(job.program.graph, name) for name in weights}
+        rounded = {name for choice in self.activations.values() for name in choice.rounded}
+        self.prober = Prober(job, weighted, rounded, options.energies)
 
     def costs(self, inputs: Values, generator: torch.Generator) -> dict[Key, np.ndarray]:
         """Each candidate's cost on each of these samples."""
-        zeros = torch.zeros(self.job.effort.probes, len(next(iter(inputs.values()))))
+        zeros = torch.zeros(self.job.effort.probes, len(next(iter(inputs.values()))), 1)
         dots: dict[Key, torch.Tensor] = {}
-        padding, starts = Padding.of(self.job.program.graph, inputs), [inputs]
-        for block in self.blocks[:-1]:
-            starts.append(block.run(starts[-1]))
-        gradients: Gradients = {}
-        for block in reversed(self.blocks):
-            seeds = {name: gradients[name] for name in block.outputs if name in gradients}
-            stacks = self._forward(block, starts.pop())
-            for head in (head for head in self.job.heads if head.tensor in block.made):
-                stack, energy = stacks[head.tensor].detach(), self.options.energies[head.tensor]
-                earlier = seeds.get(head.tensor, [stack.new_zeros(())] * len(zeros))
-                probes = (padding.zeroed(head.probe(stack, energy, generator)) for _ in zeros)
-                seeds[head.tensor] = [a + b for a, b in zip(probes, earlier, strict=True)]
-            gradients = _backward(stacks, seeds, self.watched | set(block.inputs))
-            stacks = {name: stack.detach() for name, stack in stacks.items()}
+        for block, stacks, gradients in self.prober.backwards(inputs, generator):
             for key, changes in self._changes(block, stacks):
-                dots[key] = dots.get(key, zeros) + _dots(gradients, changes)
+                found = _dots(gradients, changes, self.axes.get(key[0], {}))
+                dots[key] = dots.get(key, zeros) + found
         return {key: _halved_square(summed) for key, summed in dots.items()}
-
-    def _forward(self, block: Block, inputs: Values) -> Values:
-        def tracked(stack: torch.Tensor) -> torch.Tensor:
-            is_new = stack.is_floating_point() and not stack.requires_grad
-            return stack.detach().requires_grad_() if is_new else stack
-
-        def observe(name: str, stack: torch.Tensor) -> torch.Tensor:
-            return tracked(stack) if name in self.watched else stack
-
-        inputs = inputs if block.is_first else {name: tracked(x) for name, x in inputs.items()}
-        wanted = [*(self.kept & block.made), *block.inputs, *block.outputs]
-        with torch.enable_grad():
-            return block.run(inputs, observe=observe, wanted=wanted)
 
     def _changes(self, block: Block, stacks: Values) -> Iterator[tuple[Key, Values]]:
         """How each candidate moves values that the block makes."""
@@ -182,26 +153,6 @@ class _Scorer:
                     yield (name, bits, index), errors
 
 
-def _backward(stacks: Values, seeds: Gradients, wanted: set[str]) -> Gradients:
-    """The gradients of the wanted stacks, for each probe."""
-    names = [name for name, stack in stacks.items() if name in wanted and stack.requires_grad]
-    ends = [name for name in seeds if stacks[name].requires_grad]
-    probes = list(zip(*(seeds[name] for name in ends), strict=True)) if names else []
-    gradients: dict[str, list[torch.Tensor]] = defaultdict(list)
-    for index, probe in enumerate(probes):
-        found = torch.autograd.grad(
-            [stacks[name] for name in ends],
-            [stacks[name] for name in names],
-            probe,
-            retain_graph=index + 1 < len(probes),
-            allow_unused=True,
-        )
-        for name, gradient in zip(names, found, strict=True):
-            if gradient is not None:
-                gradients[name].append(gradient)
-    return gradients
-
-
 def _measured(widths: Sequence[int]) -> Sequence[int]:
     """Each bit quarters the cost. Four bits above the next, the widest is not worth measuring."""
     widest, *others = sorted(widths, reverse=True)
@@ -217,16 +168,30 @@ def _after_heads(graph: Graph, heads: set[str]) -> set[str]:
     return set(graph.tensors) - before
 
 
-def _dots(gradients: Gradients, changes: Values) -> torch.Tensor:
-    """g . dy for each probe and sample, summed over the changed tensors."""
+def _channel_axes(graph: Graph, weight: str) -> dict[str, int]:
+    """For each result of a plain layer, the axis, from the end, of its output channels."""
+    layer = find_layer(graph, weight)
+    if layer is None or len(layer.uses) != len(graph.consumers[weight]):
+        return {}
+    return {use.node.outputs[0]: -1 - len(use.window) for use in layer.uses}
+
+
+def _dots(gradients: Gradients, changes: Values, axes: Mapping[str, int]) -> torch.Tensor:
+    """g . dy as (probes, samples, channels), summed over the changed tensors.
+
+    A tensor that is not in `axes` counts as one channel.
+    """
     dots = torch.zeros(())
     for name, change in changes.items():
         if name in gradients:
-            axes = tuple(range(1, change.ndim + 1))
-            each = [(gradient * change)[..., None].sum(axes) for gradient in gradients[name]]
+            products = (gradient * change for gradient in gradients[name])
+            placed = (x.movedim(axes[name], -1) if name in axes else x[..., None] for x in products)
+            each = [x[:, None].sum(tuple(range(1, x.ndim))) for x in placed]
             dots = dots + torch.stack(each).cpu()
     return dots
 
 
 def _halved_square(dots: torch.Tensor) -> np.ndarray:
-    return (dots.double().square().mean(0) / 2).numpy()
+    """Channels are rounded each on its own, so products between them are mostly noise."""
+    apart, together = dots.double().square().sum(2), dots.double().sum(2).square()
+    return (apart.lerp(together, _JOINT_SHARE).mean(0) / 2).numpy()
