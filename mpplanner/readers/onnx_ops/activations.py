@@ -45,12 +45,15 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @OPS.add("Gelu", approximate=("none", "tanh"))
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    return F.gelu(x, approximate=approximate)
+    if approximate == "tanh":
+        return F.gelu(x, approximate="tanh")
+    # On some CPUs, F.gelu has only three digits right in the negative tail.
+    return (torch.special.ndtr(widened(x)) * x).to(x.dtype)
 
 
 @OPS.add("GeGLU", approximate=("none", "tanh"))
 def gated_gelu(gate: Tensor, x: Tensor, *, approximate: str = "none") -> Tensor:
-    return (F.gelu(widened(gate), approximate=approximate) * x).to(x.dtype)
+    return (gelu(widened(gate), approximate=approximate) * x).to(x.dtype)
 
 
 @OPS.add("HardSigmoid")
