@@ -85,8 +85,8 @@ def test_an_exported_file_has_the_flash_parts_of_its_plan(tmp_path):
     plan = mp.search(network, samples, "tflm-host", config=FAST)
     planned = plan.flash.parts
     found = mp.analyze(plan.export(tmp_path / "m.tflite").path, tpc="tflm-host").flash.parts
-    # A tensor that only the file has may bring one more scale and zero point.
-    assert abs(found["quantization_parameters"] - planned["quantization_parameters"]) <= 12
+    # The value that pads the max pool has a scale and a zero point. A plan counts it as container.
+    assert found["quantization_parameters"] == planned["quantization_parameters"] + 4 + 8
     assert 0.8 * planned["container"] < found["container"] <= planned["container"]
 
 
