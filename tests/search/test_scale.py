@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import mpplanner as mp
-from mpplanner.search import cache, pipeline, scores
+from mpplanner.search import cache, pipeline, probing, scores
 
 HALF = mp.ResourceUtilization("50%", "75%")
 
@@ -123,8 +123,8 @@ def test_the_cache_is_optional_and_bounded(graph, calibrations, tmp_path, monkey
 
 
 def test_blocks_within_a_memory_limit_give_the_same_plan(graph, plain, monkeypatch):
-    counts, split = [], scores.split
-    monkeypatch.setattr(scores, "split", lambda *args: counts.append(args[1]) or split(*args))
+    counts, split = [], probing.split
+    monkeypatch.setattr(probing, "split", lambda *args: counts.append(args[1]) or split(*args))
     assert_alike(summary(searched(graph, made()[1], cache=False, memory_limit="2 kB")), plain)
     assert len(counts[0]) > 3
 
