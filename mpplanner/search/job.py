@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,6 +21,7 @@ from mpplanner.runnable.program import Program, Values
 from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes, sample_limit
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
+from mpplanner.search.splicing import spliced
 from mpplanner.search.team import Team, join_team
 
 
@@ -80,7 +81,7 @@ def start_job(
             candidates=candidates,
             program=program,
             signature=source.signature,
-            samples=samples,
+            samples=replace(samples, scoring=spliced(samples.scoring, program.graph, heads)),
             heads=heads,
             effort=EFFORTS[config.effort],
             seed=config.seed,
