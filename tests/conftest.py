@@ -20,6 +20,14 @@ def pytest_configure(config):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A layer that a test makes has the same weights, whichever tests ran before."""
+    import torch  # not before the threads are set
+
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Scores never go to the cache of whoever runs the tests."""
