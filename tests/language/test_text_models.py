@@ -5,6 +5,7 @@ import torch
 
 import mpplanner as mp
 from mpplanner.cli.main import main
+from mpplanner.graph.attention import keys_and_values
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -63,6 +64,18 @@ def test_the_cache_holds_each_layers_keys_and_values_before_heads_repeat():
         cached.activation_memory - plain.activation_memory
         == 2 * LAYERS * KEY_HEADS * HEAD_SIZE * 24
     )
+
+
+def test_keys_are_found_behind_a_cast_of_the_scores():
+    class Attention(torch.nn.Module):
+        def forward(self, queries, keys, values):
+            return (queries @ keys.mT).half().float().softmax(-1) @ values
+
+    queries, keys = torch.zeros(2, 1, 3, 4)
+    prepared = mp.prepare(
+        Attention().eval(), {"queries": queries, "keys": keys, "values": keys.clone()}
+    )
+    assert keys_and_values(prepared.candidates.graph) == ("keys", "values")
 
 
 def test_what_lies_under_the_padding_does_not_change_the_rounding_or_the_loss():

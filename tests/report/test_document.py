@@ -58,6 +58,15 @@ def test_frozen_folded_and_looked_up_parameters(document_of):
     assert table["traffic_fused"] == 5 * 8 + 40 + 40  # the indices, five rows, and the result
 
 
+def test_a_slice_reads_only_what_it_returns(document_of):
+    class Net(nn.Module):
+        def forward(self, x):
+            return x[:, :3]
+
+    document = document_of(mp.analyze(Net().eval(), torch.zeros(2, 12), accounting="nominal"))
+    assert column(document, "traffic_fused") == [3 + 3]
+
+
 def test_headroom_to_the_budget_and_the_device(document_of):
     budget = mp.ResourceUtilization(weights_memory=4000)
     analysis = mp.analyze(models.convnet(), None, "stm32f746", budget)

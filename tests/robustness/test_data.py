@@ -124,6 +124,19 @@ def test_data_of_another_scale_draws_a_warning(graph, factor, word):
         mp.search(graph, X * factor)
 
 
+def test_the_scale_is_checked_through_a_grey_picture_made_colour():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(3, 4, 3)
+
+        def forward(self, x):
+            return self.conv(x.expand(-1, 3, -1, -1))
+
+    with pytest.warns(UserWarning, match="far wider"):
+        mp.search(Net().eval(), 255 * torch.rand(8, 1, 6, 6))
+
+
 @pytest.mark.parametrize(
     ("model", "samples", "right", "wrong"),
     [
