@@ -61,6 +61,7 @@ def _feedback(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return order, factor.div_(factor.diagonal(dim1=1, dim2=2).clone()[:, None]).mT
 
 
+@torch.inference_mode()  # most of the time goes in calling small ops, which is cheaper so
 def _sweep(
     weight: torch.Tensor,
     scale: torch.Tensor,

@@ -29,26 +29,26 @@ class Covariance:
         return cls(moment.new_ones(len(moment), 1, 1), _damped(moment, damping))
 
     @classmethod
-    def factored(cls, rows: torch.Tensor, kernel: torch.Tensor, taps: int) -> Covariance:
-        """From (groups, rows, columns) of input. Training aligns a kernel with the directions in
-        which its input varies, so `kernel`, as a matrix, is evidence of those too."""
+    def factored(
+        cls, rows: torch.Tensor, kernel: torch.Tensor, taps: int, between: torch.Tensor | None
+    ) -> Covariance:
+        """From (groups, rows, columns) of input, and the covariance `between` taps if it is known.
+
+        Training aligns a kernel with the directions in which its input varies, so `kernel`, as a
+        matrix, is evidence of those too.
+        """
         points = rows.reshape(len(rows), -1, rows.shape[2] // taps)
         weights = kernel.reshape(len(rows), -1, points.shape[2])
         channels = _damped(points.mT @ points, _FACTOR_DAMPING)
-        some = rows[:, :: max(1, rows.shape[1] // _TAP_ROWS)].reshape(
-            len(rows), -1, points.shape[2]
-        )
-        root = torch.linalg.cholesky(channels)
-        white = torch.linalg.solve_triangular(root.mT, some, upper=True, left=False)
-        by_tap = white.unflatten(1, (-1, taps)).transpose(1, 2).flatten(2)
-        prior = _KERNEL_PRIOR * _damped(weights.mT @ weights, 0)
-        return cls(_damped(by_tap @ by_tap.mT, 0.02), channels.add_(prior))
+        if between is None:
+            between = _input_taps(rows, channels)
+        else:
+            between = _damped(between[None].clone(), _TAP_DAMPING).expand(len(rows), -1, -1)
+        return cls(between, channels.add_(_KERNEL_PRIOR * _damped(weights.mT @ weights, 0)))
 
     def with_taps(self, taps: torch.Tensor) -> Covariance:
-        """The same between channels, but `taps` between the taps of a kernel."""
+        """A whole covariance, the same between channels, but with `taps` between taps."""
         wanted = _damped(taps[None].clone(), _TAP_DAMPING)
-        if self.taps.shape[1] > 1:
-            return Covariance(wanted.expand_as(self.taps), self.channels)
         whole = self.channels.unflatten(2, (len(taps), -1)).unflatten(1, (len(taps), -1))
         present = whole.diagonal(dim1=2, dim2=4).mean((0, 3))
         if not (wanted.isfinite().all() and present.isfinite().all()):
@@ -67,6 +67,16 @@ class Covariance:
         product = matrix.reshape(len(matrix), -1, self.channels.shape[1]) @ self.channels
         by_tap = product.unflatten(1, (matrix.shape[1], -1))
         return (self.taps[:, None] @ by_tap if self.taps.shape[1] > 1 else by_tap).flatten(2)
+
+
+def _input_taps(rows: torch.Tensor, channels: torch.Tensor) -> torch.Tensor:
+    """The covariance between the taps of some rows, once that between their channels is undone."""
+    some = rows[:, :: max(1, rows.shape[1] // _TAP_ROWS)]
+    points = some.reshape(len(rows), -1, channels.shape[1])
+    root = torch.linalg.cholesky(channels)
+    white = torch.linalg.solve_triangular(root.mT, points, upper=True, left=False)
+    by_tap = white.unflatten(1, (some.shape[1], -1)).transpose(1, 2).flatten(2)
+    return _damped(by_tap @ by_tap.mT, 0.02)
 
 
 def _power(matrix: torch.Tensor, exponent: float) -> torch.Tensor:

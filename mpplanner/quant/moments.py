@@ -80,14 +80,20 @@ class Moments:
         """(groups, 1, columns)."""
         return self._sum / self._seen
 
-    def covariance(self, kernel: torch.Tensor) -> Covariance | None:
-        """About the mean if the layer has a bias to take the mean error, else about zero."""
+    def covariance(self, kernel: torch.Tensor, taps: torch.Tensor | None) -> Covariance | None:
+        """About the mean if the layer has a bias to take the mean error, else about zero.
+
+        `taps` is a covariance between the kernel's taps, to use in place of its input's.
+        """
         centred = self.layer.bias is not None
         if self._factored and self._pending:
             rows = torch.cat([rows for _, rows in self._pending], 1).sub_(self.mean * centred)
-            return Covariance.factored(rows, self.layer.matrix(kernel), self.layer.taps)
+            return Covariance.factored(rows, self.layer.matrix(kernel), self.layer.taps, taps)
         self._flush()
-        return None if self._shift is None else Covariance.whole(self._moment(), self._sampled)
+        if self._shift is None:
+            return None
+        whole = Covariance.whole(self._moment(), self._sampled)
+        return whole if taps is None else whole.with_taps(taps)
 
     def _moment(self) -> torch.Tensor:
         moment = self._products.tril().add_(self._products.tril(-1).mT).div_(self._sampled)

@@ -39,16 +39,12 @@ def round_constant(
     moments: Moments | None,
     taps: torch.Tensor | None = None,
 ) -> dict[int, Rounded]:
-    """The constant at each width. Without `moments`, values go to the nearest code.
-
-    `taps` is a covariance between a kernel's taps, to use in place of its input's.
-    """
+    """The constant at each width. Without `moments`, values go to the nearest code."""
     weight = constants[choice.name]
     coded: dict[int, Coded] = {}
-    covariance = moments.covariance(weight) if moments else None
+    covariance = moments.covariance(weight, taps) if moments else None
     careful = [bits for bits in widths if needs_compensation(choice, bits)]
     if moments and covariance and careful:
-        covariance = covariance if taps is None else covariance.with_taps(taps)
         coded |= _in_slices(moments.layer, weight, choice, careful, covariance)
     for bits in widths:
         if bits not in coded:

@@ -37,5 +37,15 @@ def numbered_chunks(
         yield span, on_device(program, stacks)
 
 
+def first_chunks(
+    program: Program, store: SampleStore, count: int, retained: int = 0
+) -> Iterator[dict[str, torch.Tensor]]:
+    """Stacks of the first `count` samples."""
+    for span, stacks in numbered_chunks(program, store, retained):
+        if span.start >= count:
+            return
+        yield {name: stack[: count - span.start] for name, stack in stacks.items()}
+
+
 def on_device(program: Program, arrays: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(x).to(program.device) for name, x in arrays.items()}

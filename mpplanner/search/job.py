@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -21,7 +21,6 @@ from mpplanner.runnable.program import Program, Values
 from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes, sample_limit
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
-from mpplanner.search.splicing import spliced
 from mpplanner.search.team import Team, join_team
 
 
@@ -81,7 +80,7 @@ def start_job(
             candidates=candidates,
             program=program,
             signature=source.signature,
-            samples=replace(samples, scoring=spliced(samples.scoring, program.graph, heads)),
+            samples=samples,
             heads=heads,
             effort=EFFORTS[config.effort],
             seed=config.seed,

@@ -31,18 +31,19 @@ class Prober:
         self.kept = self.watched | read | {head.tensor for head in job.heads}
         # Each value is held beside one gradient for every probe.
         shapes, each = job.program.graph.tensors, 4 * (1 + job.effort.probes)
-        sizes = [each * sum(shapes[x].elements for x in s.outputs) for s in job.program.steps]
-        self.blocks = split(job.program, cuts_within(sizes, job.memory))
+        self._sizes = [each * sum(shapes[x].elements for x in s.outputs) for s in job.program.steps]
 
     def backwards(
         self, inputs: Values, generator: torch.Generator
     ) -> Iterator[tuple[Block, Values, Gradients]]:
         """From the last block to the first."""
         padding, starts = Padding.of(self.job.program.graph, inputs), [inputs]
-        for block in self.blocks[:-1]:
+        samples = len(next(iter(inputs.values())))
+        blocks = split(self.job.program, cuts_within(self._sizes, self.job.memory / samples))
+        for block in blocks[:-1]:
             starts.append(block.run(starts[-1]))
         gradients: Gradients = {}
-        for block in reversed(self.blocks):
+        for block in reversed(blocks):
             seeds = {name: gradients[name] for name in block.outputs if name in gradients}
             stacks = self._forward(block, starts.pop())
             for head in (head for head in self.job.heads if head.tensor in block.made):

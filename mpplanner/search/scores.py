@@ -24,6 +24,7 @@ from mpplanner.search.calibration import Options
 from mpplanner.search.formulation import Domain, Scores
 from mpplanner.search.job import Job
 from mpplanner.search.probing import Gradients, Prober
+from mpplanner.search.splicing import spliced
 
 Trials = Mapping[str, Mapping[int, Sequence[Grid]]]  # per activation and width, the grids to try
 Key = tuple[str, int, int]  # a choice, a width, and which of its trials
@@ -99,7 +100,8 @@ def _trials(job: Job, options: Options, variables: Domain) -> Trials:
 
 def _costs(job: Job, scorer: _Scorer) -> dict[Key, np.ndarray]:
     advance, mine = job.progress("Scoring", len(job.samples.scoring)), {}
-    for span, stacks in job.share(job.samples.scoring, retained=1 + job.effort.probes):
+    store = spliced(job.samples.scoring, job.program.graph, job.heads)
+    for span, stacks in job.share(store, retained=1 + job.effort.probes):
         mine[span.start] = scorer.costs(stacks, job.generator(span.start))
         advance(len(span) * job.team.size)
     by_start = {start: costs for part in job.team.gather(mine) for start, costs in part.items()}

@@ -7,13 +7,12 @@ covariance of the kernel's gradient between its taps says how much less.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
 from mpplanner.quant.layers import Layer
-from mpplanner.runnable.chunks import on_device
+from mpplanner.runnable.chunks import first_chunks
 from mpplanner.runnable.program import Step, Values, run_step
 from mpplanner.search.job import Job
 from mpplanner.search.probing import Prober
@@ -28,28 +27,38 @@ def tap_covariances(job: Job, layers: Sequence[Layer]) -> dict[str, torch.Tensor
     by_node = {use.node.name: tally for tally in tallies.values() for use in tally.layer.uses}
     steps = [step for step in job.program.steps if step.node in by_node]
     prober = Prober(job, steps, (), {head.tensor: 1.0 for head in job.heads})
-    generator = job.generator()
-    for arrays in itertools.islice(job.samples.calibration.chunks(1), _SAMPLES if steps else 0):
-        for block, stacks, gradients in prober.backwards(on_device(job.program, arrays), generator):
+    generator, retained = job.generator(), 1 + job.effort.probes
+    # Every process of a team takes these same few samples, which costs less than merging tallies.
+    for inputs in first_chunks(
+        job.program, job.samples.calibration, _SAMPLES * bool(steps), retained
+    ):
+        for block, stacks, gradients in prober.backwards(inputs, generator):
             for step in (step for step in steps if step.outputs[0] in block.made):
                 tally = by_node[step.node]
-                for gradient in gradients.get(step.outputs[0], ()):
-                    tally.add(*_pulled_back(job, tally.layer, step, stacks, gradient))
+                found = gradients.get(step.outputs[0], ())
+                for kernel, bias in _pulled_back(job, tally.layer, step, stacks, found):
+                    tally.add(kernel, bias)
     return {name: tally.covariance() for name, tally in tallies.items() if tally.is_settled}
 
 
 def _pulled_back(
-    job: Job, layer: Layer, step: Step, stacks: Values, gradient: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The kernel's gradient as (groups, outputs, columns), and the bias's as one column."""
+    job: Job, layer: Layer, step: Step, stacks: Values, gradients: Sequence[torch.Tensor]
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """For each sample and probe, the kernel's gradient as (groups, outputs, columns), and the
+    bias's as one column."""
     constants = job.program.constants
     names = [layer.weight, layer.bias] if layer.bias else [layer.weight]
     tracked = {name: constants[name].detach().requires_grad_() for name in names}
-    with torch.enable_grad():
-        results = run_step(step, stacks, {**constants, **tracked})
-    kernel, *bias = torch.autograd.grad(results, list(tracked.values()), gradient)
-    matrix = layer.matrix(kernel)
-    return matrix, (bias[0].reshape(layer.groups, -1, 1) if bias else 0 * matrix[..., :1])
+    for sample, probes in enumerate(zip(*gradients, strict=True)):
+        own = {name: stacks[name][sample, None] for name in step.inputs if name in stacks}
+        with torch.enable_grad():
+            results = run_step(step, own, {**constants, **tracked})
+        for probe in probes:
+            kernel, *bias = torch.autograd.grad(
+                results, list(tracked.values()), probe[None], retain_graph=True
+            )
+            matrix = layer.matrix(kernel)
+            yield matrix, (bias[0].reshape(layer.groups, -1, 1) if bias else 0 * matrix[..., :1])
 
 
 class _Tally:

@@ -129,6 +129,21 @@ def test_blocks_within_a_memory_limit_give_the_same_plan(graph, plain, monkeypat
     assert len(counts[0]) > 3
 
 
+def test_blocks_are_sized_for_a_whole_chunk_of_samples(graph, monkeypatch):
+    held, backward = [], probing._backward
+
+    def noting(stacks, *others):
+        held.append(sum(stack.nbytes for stack in stacks.values()))
+        return backward(stacks, *others)
+
+    monkeypatch.setattr(probing, "_backward", noting)
+    searched(graph, made()[1], cache=False)
+    whole = max(held)
+    held.clear()
+    searched(graph, made()[1], cache=False, memory_limit=whole)  # ample for one sample
+    assert max(held) < whole
+
+
 def test_two_processes_give_the_plan_of_one(plain, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
