@@ -192,6 +192,8 @@ TOKEN_NORMS = _group("layer_norm rms_norm")
 SOFTMAXES = _group("softmax log_softmax")
 LOOKUPS = _group("embedding gather slice")  # they read only what they return
 REARRANGING = _group("reshape transpose expand")  # every value stays, and none is added
+# A positive factor on a channel passes through these; through relu6, as far as its ceiling.
+PASSING_GAIN = _group("relu relu6 leaky_relu prelu max_pool avg_pool pad")
 KEEPING_RANGE = REARRANGING | _group("pad cast")
 KEEPING_ORDER = _group("reshape transpose cast quantize dequantize")  # the largest stays so
 # What models put between a product and the scores that they use.

@@ -18,6 +18,7 @@ from mpplanner.quant.modules import QuantizedModel
 from mpplanner.search import cache, outliers
 from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import Options, calibrate
+from mpplanner.search.equalizing import equalized
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.finalists import choose_finalists
 from mpplanner.search.formulation import Domain, Scores
@@ -48,13 +49,15 @@ class Study:
     """All that does not depend on the budget: each open width, quantized and scored."""
 
     def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None) -> None:
-        self.job, self.evaluate = job, evaluate
+        self.evaluate = evaluate
         self.bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
         with _own_mode():
-            self.options, self.sensitivities = _findings(job, domain)
+            self.job = equalized(job)
+            self.options, self.sensitivities = _findings(self.job, domain)
         suspects = outliers.suspects(job.candidates, self.options, domain)
         self._outlying = outliers.harmful(suspects, domain, self.sensitivities.scores())
         self._widens: bool | None = None
+        self._fidelities: dict[frozenset[tuple[str, int]], Fidelity] = {}
 
     def opened(self, solver: Solver) -> Solver:
         """The solver, with room for outliers if there is a budget and measurement shows a need."""
@@ -81,35 +84,46 @@ class Study:
             return best
         with _own_mode():
             options = refined(self.job, self.options, best.widths, best.scores)
-        (tuned,) = self._measured([Chosen(best.widths, best.status == "optimal")], options)
+        (fidelity,) = self._measured([best.widths], options)
+        tuned = self._outcome(Chosen(best.widths, best.status == "optimal"), options, fidelity)
         return min(best, tuned, key=self._rank)
 
     def outcomes(self, plans: Sequence[Chosen]) -> list[Outcome]:
+        """Widths that were measured before are not run again."""
+        keys = [frozenset(plan.widths.items()) for plan in plans]
+        new = [key for key in dict.fromkeys(keys) if key not in self._fidelities]
         size = sum(value.nbytes for value in self.job.program.constants.values())
         step = max(1, _BYTES_MEASURED_TOGETHER // max(1, size))
-        groups = (plans[start : start + step] for start in range(0, len(plans), step))
-        return [outcome for group in groups for outcome in self._measured(group, self.options)]
+        for group in (new[start : start + step] for start in range(0, len(new), step)):
+            fidelities = self._measured([dict(key) for key in group], self.options)
+            self._fidelities.update(zip(group, fidelities, strict=True))
+        pairs = zip(plans, keys, strict=True)
+        return [self._outcome(plan, self.options, self._fidelities[key]) for plan, key in pairs]
 
     def float_metric(self) -> float | None:
         """What `evaluate` gives the float model."""
         return self._users_metric(self._model(_FLOAT)) if self.evaluate else None
 
-    def _measured(self, plans: Sequence[Chosen], options: Options) -> Iterator[Outcome]:
+    def _measured(self, plans: Sequence[Widths], options: Options) -> list[Fidelity]:
         with _own_mode():
-            quantizations = [assemble(self.job, options, plan.widths) for plan in plans]
-            models = [self._model(each) for each in quantizations]
+            models = [self._model(assemble(self.job, options, widths)) for widths in plans]
             fidelities = measure(self.bench, models, self.job.progress)
+        if self.evaluate is None:
+            return fidelities
+        return [
+            replace(fidelity, metric=self._users_metric(model), float_metric=None)
+            for model, fidelity in zip(models, fidelities, strict=True)
+        ]
+
+    def _outcome(self, plan: Chosen, options: Options, fidelity: Fidelity) -> Outcome:
+        with _own_mode():
+            values = assemble(self.job, options, plan.widths)
+        status: Status = "optimal" if plan.optimal else "feasible"
         scores = self.sensitivities.scores()
-        for plan, values, model, fidelity in zip(
-            plans, quantizations, models, fidelities, strict=True
-        ):
-            if self.evaluate is not None:
-                fidelity = replace(fidelity, metric=self._users_metric(model), float_metric=None)
-            status: Status = "optimal" if plan.optimal else "feasible"
-            yield Outcome(plan.widths, status, values, fidelity, scores, self.bench)
+        return Outcome(plan.widths, status, values, fidelity, scores, self.bench)
 
     def _model(self, quantization: Quantization) -> QuantizedModel:
-        return QuantizedModel(self.job.program, self.job.signature, quantization)
+        return QuantizedModel(self.bench.program, self.job.signature, quantization)
 
     def _users_metric(self, model: torch.nn.Module) -> float:
         assert self.evaluate is not None

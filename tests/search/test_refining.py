@@ -59,3 +59,16 @@ def test_an_activation_with_outliers_is_widened_unless_a_rule_forbids_it():
     assert {name[0] for name, bits in wide.activation_bits.items() if bits == 16} == {"1"}
     assert set(narrow.activation_bits.values()) == {8}
     assert divergence(model, wide, unseen) < 0.1 * divergence(model, narrow, unseen)
+
+
+def test_the_plans_that_show_the_outliers_are_not_measured_again():
+    model, data, _ = layered(Spiked())
+    results = []
+
+    def evaluate(module):
+        results.append(float(module(data).detach().double().square().sum()))
+        return 0
+
+    with pytest.warns(UserWarning, match="Outliers in"):
+        mp.search(model, data, None, mp.ResourceUtilization("100%"), evaluate=evaluate)
+    assert len(set(results)) == len(results) >= 2
