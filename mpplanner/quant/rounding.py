@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from mpplanner.hardware.choices import WeightChoice
+from mpplanner.hardware.choices import Candidates, WeightChoice
 from mpplanner.quant.compensation import Targets, compensated_steps
 from mpplanner.quant.covariance import Covariance
 from mpplanner.quant.grid import Coded, Grid
@@ -17,6 +17,7 @@ from mpplanner.quant.ranges import weight_grid
 
 _LARGEST_GAIN = 1.5
 _MOST_AT_ONCE = 2**22  # weights; rounding takes some hundred bytes for each
+_MOST_COMPENSATED_AT_8_BITS = 2**18  # weights; in a larger kernel it takes long and gains nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,23 +28,29 @@ class Rounded:
     biases: Mapping[str, torch.Tensor]
 
 
-def needs_compensation(choice: WeightChoice, bits: int) -> bool:
-    """At 8 bits with a scale per channel, plain rounding already loses next to nothing."""
-    return bits < 8 or (bits == 8 and choice.out_axis is None)
+def compensated_widths(
+    candidates: Candidates, choice: WeightChoice, widths: Sequence[int]
+) -> list[int]:
+    """Those of the widths at which it pays to round better than to the nearest code."""
+    is_small = candidates.graph.tensors[choice.name].elements <= _MOST_COMPENSATED_AT_8_BITS
+    # `compression.likely_bits` counts on the zeros of such a kernel, which compensation scatters.
+    is_plain = candidates.tpc.storage.compression == "none"
+    widest = 8 if choice.out_axis is None or (is_small and is_plain) else 7
+    return [bits for bits in widths if bits <= widest]
 
 
 def round_constant(
     constants: Mapping[str, torch.Tensor],
     choice: WeightChoice,
     widths: Sequence[int],
+    careful: Sequence[int],
     moments: Moments | None,
     taps: torch.Tensor | None = None,
 ) -> dict[int, Rounded]:
-    """The constant at each width. Without `moments`, values go to the nearest code."""
+    """The constant at each width. Those that are `careful` are compensated, given `moments`."""
     weight = constants[choice.name]
     coded: dict[int, Coded] = {}
     covariance = moments.covariance(weight, taps) if moments else None
-    careful = [bits for bits in widths if needs_compensation(choice, bits)]
     if moments and covariance and careful:
         coded |= _in_slices(moments.layer, weight, choice, careful, covariance)
     for bits in widths:

@@ -18,7 +18,7 @@ from mpplanner.quant.grid import Grid
 from mpplanner.quant.histogram import Histogram, fit_grid, has_outliers, relative_error
 from mpplanner.quant.layers import Layer, Use, find_layer
 from mpplanner.quant.moments import Moments
-from mpplanner.quant.rounding import Rounded, needs_compensation, round_constant
+from mpplanner.quant.rounding import Rounded, compensated_widths, round_constant
 from mpplanner.runnable.blocks import Block, cuts_within, split
 from mpplanner.runnable.program import Values
 from mpplanner.runnable.spool import Spool
@@ -53,7 +53,8 @@ def calibrate(job: Job, domain: Domain) -> Options:
         for index, name in enumerate(ready):
             moments = gatherer.take(name, wanted=job.team.takes(index))
             if job.team.takes(index):
-                mine[name] = (chosen[name], domain[name], moments, taps.get(name))
+                careful = compensated_widths(job.candidates, chosen[name], domain[name])
+                mine[name] = (chosen[name], domain[name], careful, moments, taps.get(name))
         rounded = {}
         for name in list(mine):
             rounded[name] = round_constant(job.program.constants, *mine.pop(name))
@@ -106,7 +107,7 @@ class _Gatherer:
         for choice in candidates.weights:
             _check_finite(choice, job.program.constants[choice.name])
             if (layer := find_layer(job.program.graph, choice.name)) is not None:
-                careful = any(needs_compensation(choice, bits) for bits in domain[choice.name])
+                careful = compensated_widths(candidates, choice, domain[choice.name])
                 rows = self._row_count(layer) if careful else 0
                 self.compensated += [layer] if rows else []
                 samples = len(job.samples.calibration)

@@ -58,3 +58,21 @@ def test_a_few_samples_score_a_wide_layer_near_its_true_loss():
         with torch.no_grad():
             loss = (plan.apply()(data) - model(data)).square().sum() / model(data).square().sum()
         assert plan._outcome.scores["weight"][4] == pytest.approx(float(loss), rel=0.25)
+
+
+def test_a_small_8_bit_kernel_errs_far_less_than_at_its_nearest_codes():
+    """Inputs that vary in 4 of 64 directions leave 60 in which to hide the error."""
+    model, data = nn.Linear(64, 32, bias=False), torch.randn(1024, 4) @ torch.randn(4, 64)
+    plan = mp.search(model, data[:512], rules=[mp.Rule("*", activation_bits="float")])
+    weight, unseen = model.weight.detach(), data[512:]
+    step = weight.abs().amax(1, keepdim=True) / 127
+    nearest = unseen @ ((weight / step).round() * step - weight).T
+    assert plan.weight_bits == {"weight": 8}
+    assert (plan.apply()(unseen) - model(unseen)).square().mean() < nearest.square().mean() / 4
+
+
+def test_a_pruned_8_bit_kernel_keeps_its_zeros_where_the_target_compresses_them():
+    model, data = nn.Conv2d(64, 32, 1), torch.randn(256, 1, 2, 2) * torch.randn(64, 1, 1)
+    pruned = torch.rand(32, 64, 1, 1) < 0.5
+    model.weight.data[pruned] = 0
+    assert not mp.search(model, data, "ethos-u55").apply().state_dict()["weight"][pruned].any()
