@@ -12,8 +12,10 @@ from dataclasses import replace
 
 import torch
 
+from mpplanner.graph import ops
 from mpplanner.hardware.choices import WeightChoice
 from mpplanner.quant.grid import Coded
+from mpplanner.quant.layers import find_layer
 from mpplanner.quant.rounding import Rounded
 from mpplanner.runnable.program import Values
 from mpplanner.search.job import Job
@@ -21,9 +23,9 @@ from mpplanner.search.padding import Padding
 from mpplanner.search.refining.stage import Stage, Weights
 
 _SCALE_RATE = _BIAS_RATE = 0.003  # relative
-# How far a code can move over the whole run. Further, and noise flips codes at random, which undoes
-# the way in which their errors cancel.
-_TRAVEL = 0.5
+# How far a code can move over the whole run, by the root of the input rows seen for each column.
+# Further, and noise flips codes at random, which undoes the way in which their errors cancel.
+_TRAVEL, _MOST_TRAVEL = 0.08, 4.0
 _WARM_UP = 8
 _LEAN = 0.4  # how far a code starts towards its float value
 _TEMPERATURE = 2.0  # lets the classes behind the first count too
@@ -33,7 +35,8 @@ _SHRINKAGE_WEIGHT = 3.0
 def learn(job: Job, stage: Stage, names: Sequence[str], weights: Weights, steps: int) -> Weights:
     """New values for the named weights, or none if the loss gives no finite gradient."""
     learners = {name: _Learner(job, name, weights[name]) for name in names}
-    groups = [group for each in learners.values() for group in each.groups(steps)]
+    samples = steps * len(next(iter(stage.inputs[0].values())))
+    groups = [group for each in learners.values() for group in each.groups(steps, samples)]
     optimizer = torch.optim.Adam(groups, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / _WARM_UP, 1 - step / steps)
@@ -100,6 +103,11 @@ class _Learner:
         choice, self.name, self.start = job.candidates.choices[name], name, start
         assert isinstance(choice, WeightChoice)
         grid, shape = start.coded.grid, start.coded.codes.shape
+        graph = job.program.graph
+        macs = sum(ops.macs(graph, node) for node in graph.consumers[name])
+        layer = find_layer(graph, name)
+        assert layer is not None
+        self._rows_per_column = macs / shape.numel() / layer.columns  # in one sample
         codes = start.coded.codes.float()
         exact = job.program.constants[name] / grid.spread(grid.scale, shape) + grid.spread(
             grid.zero_point, shape
@@ -108,9 +116,10 @@ class _Learner:
         self.growth = torch.zeros_like(grid.scale).requires_grad_(not choice.spec.power_of_two)
         self.biases = {bias: value.clone().requires_grad_() for bias, value in start.biases.items()}
 
-    def groups(self, steps: int) -> list[dict[str, object]]:
+    def groups(self, steps: int, samples: int) -> list[dict[str, object]]:
+        travel = min(_TRAVEL * math.sqrt(samples * self._rows_per_column), _MOST_TRAVEL)
         groups = [
-            {"params": [self.codes], "lr": 2 * _TRAVEL / steps},
+            {"params": [self.codes], "lr": 2 * travel / steps},
             {"params": [self.growth], "lr": _SCALE_RATE},
         ]
         for bias in self.biases.values():

@@ -22,7 +22,7 @@ from mpplanner.search.refining.variants import variants
 
 _SKIPPED_SHARE = 0.2  # of the weights' summed scores, in the first layers, which are left alone
 _WORK = 3e12  # multiply-accumulates in all forward passes that are learned from
-_FEWEST_STEPS, _MOST_STEPS = 48, 240
+_FEWEST_STEPS, _MOST_STEPS = 48, 720
 _CHUNK, _EPOCHS = 16, 3
 _BYTES_PER_WEIGHT = 32  # its real value, gradient, the optimizer's moments and temporaries
 _MOST_LAYERS = 8
