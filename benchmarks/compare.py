@@ -80,7 +80,10 @@ def _graph(title, data, target, accounting, *rule):
 
 
 def _widest_uniform(graph, limits, rule):
-    """The (weight, activation) widths that fit, less those that another beats in both."""
+    """The (weight, activation) widths that fit, less those that another beats in both.
+
+    8-bit activations stand beside 16, since a budget on weights leaves a plan's at 8.
+    """
     activations = [rule["activation_bits"]] if "activation_bits" in rule else [16, 8, 4]
     fitting = []
     for weight, activation in ((w, a) for w in (8, 4, 2) for a in activations):
@@ -89,7 +92,8 @@ def _widest_uniform(graph, limits, rule):
             fits = not mp.requires_mixed_precision(graph, limits, rules=rules)
         except mp.TargetError:
             continue
-        if fits and not any(w >= weight and a >= activation for w, a in fitting):
+        rivals = [(w, a) for w, a in fitting if (a, activation) != (16, 8)]
+        if fits and not any(w >= weight and a >= activation for w, a in rivals):
             fitting.append((weight, activation))
     return fitting
 

@@ -6,9 +6,10 @@ It is timed from the float model to the quantized one. Imports and scoring are n
 import importlib
 import json
 import os
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import torch
 from peers import tasks
@@ -99,6 +100,11 @@ CONTENDERS = {
 }
 
 
+def _peak_bytes():
+    """Not `ru_maxrss`, which starts at the peak of the process that started this one."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def main(job, result):
     os.environ["CI"] = os.environ["NNCF_CI"] = "true"  # no telemetry from the peers
     title, data, name, settings = json.loads(job)
@@ -110,7 +116,7 @@ def main(job, result):
     start = time.perf_counter()
     quantized, size = run(model, batches, **settings)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = _peak_bytes()
     logits, metric = task.score(quantized)
     found = {"logits": logits, "metric": metric, "seconds": seconds, "peak": peak, "bytes": size}
     torch.save(found, f"{result}.part")
