@@ -83,7 +83,7 @@ class Plan(Sizing):
         program = source.program().to("cpu")
         module = QuantizedModel(program, source.signature, self._outcome.quantization)
         if trainable:
-            module.make_trainable()
+            module.make_trainable(self._prepared.tpc.storage.integer_bias)
         return module
 
     def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:

@@ -15,13 +15,18 @@ from mpplanner.runnable.program import Program
 
 def with_integer_biases(program: Program, quantization: Quantization) -> Quantization:
     biases = dict(quantization.biases)
-    for name, step in _accumulator_steps(program.graph, quantization):
-        real = biases.get(name, program.constants[name].cpu())
-        biases[name] = ((real.flatten().double() / step).round() * step).float().view_as(real)
+    for name, step in accumulator_steps(program.graph, quantization):
+        biases[name] = in_whole_steps(biases.get(name, program.constants[name].cpu()), step)
     return replace(quantization, biases=biases)
 
 
-def _accumulator_steps(graph: Graph, plan: Quantization) -> Iterator[tuple[str, torch.Tensor]]:
+def in_whole_steps(bias: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+    """The nearest counts, as real values. Gradients pass straight through."""
+    step, real = step.to(bias.device), bias.detach()
+    return ((real.flatten().double() / step).round() * step).to(real).view_as(real) + (bias - real)
+
+
+def accumulator_steps(graph: Graph, plan: Quantization) -> Iterator[tuple[str, torch.Tensor]]:
     """Each bias that is added to one accumulator, and the value of one count of it."""
     for node in graph.nodes:
         if node.op not in ops.LAYERS:

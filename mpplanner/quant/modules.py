@@ -13,6 +13,7 @@ from mpplanner.data.binding import Signature, is_array, leaves
 from mpplanner.data.stacking import stack_inputs, unstack
 from mpplanner.errors import DataError, ExportError
 from mpplanner.graph import ops
+from mpplanner.quant.biases import accumulator_steps, in_whole_steps
 from mpplanner.quant.grid import Coded, Grid, Quantization
 from mpplanner.runnable.program import Program, Values
 
@@ -58,6 +59,7 @@ class QuantizedModel(nn.Module):
         self._signature, self._origin = signature, _Shared(quantization)
         self.activation_quantizers = nn.ModuleDict()
         self._activations: dict[str, FakeQuantize] = {}
+        self._bias_steps: dict[str, torch.Tensor] = {}
         self._constants: dict[str, tuple[nn.Module, str, FakeQuantize | None]] = {}
         for name in (name for name in quantization.activations if name in quantization.rounded):
             self._activations[name] = FakeQuantize(quantization.activations[name])
@@ -76,6 +78,7 @@ class QuantizedModel(nn.Module):
             name: quantizer(getattr(owner, key)) if quantizer else getattr(owner, key)
             for name, (owner, key, quantizer) in self._constants.items()
         }
+        constants |= {n: in_whole_steps(constants[n], step) for n, step in self._bias_steps.items()}
         results = self._runner.value.run(stacks, constants, self._quantized)
         results |= {name: results[name][:1] for name in results if graph.is_constant(name)}
         batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
@@ -89,10 +92,12 @@ class QuantizedModel(nn.Module):
         constants = {name: self._constant(name) for name in self._constants}
         return self._runner.value.run(stacks, constants, self._quantized, wanted)
 
-    def make_trainable(self) -> None:
+    def make_trainable(self, integer_biases: bool) -> None:
         """Let gradients reach what a plan can hold: the quantized weights and the biases."""
         for name in (*self._origin.value.weights, *self._biases()):
             self._constant(name).requires_grad_()
+        if integer_biases:
+            self._bias_steps = dict(accumulator_steps(self._runner.value.graph, self._origin.value))
 
     def tuned(self, origin: Quantization) -> Quantization | None:
         """`origin` with the weights and biases held now; None if the model is not from it."""

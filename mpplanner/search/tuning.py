@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from mpplanner.quant.biases import with_integer_biases
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.readers.source import Source
 from mpplanner.search.config import SearchConfig, sample_limit
+from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.measuring import Bench, measure
 from mpplanner.search.objective import find_heads
 from mpplanner.search.pipeline import Outcome
@@ -36,9 +38,23 @@ def tuned_outcome(
     if bench is None:
         raise DataError("A loaded plan has no samples to measure the tuned one on. Pass data_gen.")
     values = with_integer_biases(bench.program, values) if tpc.storage.integer_bias else values
+    both = (outcome.quantization, values)
     with torch.no_grad():
-        (fidelity,) = measure(bench, [QuantizedModel(bench.program, source.signature, values)])
-    return replace(outcome, quantization=values, fidelity=fidelity, bench=bench)
+        old, new = measure(
+            bench, [QuantizedModel(bench.program, source.signature, x) for x in both]
+        )
+    _warn_if_worse(old, new)
+    return replace(outcome, quantization=values, fidelity=new, bench=bench)
+
+
+def _warn_if_worse(old: Fidelity, new: Fidelity) -> None:
+    """Tuning on labels may rightly lead away from the float model, but then accuracy rises."""
+    if new.loss > 2 * old.loss and (new.metric or 0) <= (old.metric or 0):
+        warnings.warn(
+            f"Tuning raised the held-out loss from {old.loss:.3g} to {new.loss:.3g}. Unless you "
+            "meant to change the model's answers, lower the learning rate or keep the first plan.",
+            stacklevel=4,
+        )
 
 
 def _new_bench(source: Source, outcome: Outcome, data_gen: Any) -> Bench:

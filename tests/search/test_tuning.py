@@ -56,3 +56,25 @@ def test_what_cannot_be_taken_back(searched, tmp_path):
     next(module.parameters()).data[0] = torch.nan
     with pytest.raises(mp.ModelError, match="NaN"):
         plan.tuned(module)
+
+
+@pytest.mark.parametrize("target", ["generic", "tflm", "imx500"])
+def test_the_module_that_is_tuned_computes_what_its_plan_will(searched, target):
+    model, data, _ = searched
+    plan = mp.search(model, data, target, rules=[mp.Rule("*", weight_bits=4)])
+    module = plan.apply(trainable=True)
+    optimizer = torch.optim.Adam(module.parameters(), 1e-4)
+    for _ in range(10):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(module(data), model(data).detach()).backward()
+        optimizer.step()
+    assert module.get_parameter("0.bias").grad.any()
+    assert torch.equal(plan.tuned(module).apply()(data), module(data))
+
+
+def test_tuning_that_ruins_the_plan_is_pointed_out(searched):
+    module = searched[2].apply(trainable=True)
+    module.get_parameter("0.weight").data.neg_()
+    with pytest.warns(UserWarning, match="raised the held-out loss") as caught:
+        searched[2].tuned(module)
+    assert caught[0].filename == __file__
