@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,13 @@ def sentences(path: Path, tokenizer: Tokenizer, length: int) -> dict[str, np.nda
     texts, labels = _rows(path)
     encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
     arrays = {name: np.array(encoded[name]) for name in ("input_ids", "attention_mask")}
-    if labels and all(label.strip().isdecimal() for label in labels):
+    if others := [label for label in labels if not label.strip().isdecimal()]:
+        warnings.warn(
+            f"{path} has the label {others[0]!r}, so no accuracy is measured. "
+            "Give every row its class as a number from 0.",
+            stacklevel=1,
+        )
+    elif labels:
         arrays["labels"] = np.array([int(label) for label in labels])
     return arrays
 

@@ -124,3 +124,11 @@ def test_a_classifier_takes_labels_from_a_table(tmp_path, capsys):
     assert result["fidelity"]["samples"] == 4 and result["fidelity"]["metric"] is not None
     table.write_text("words\nw1\n")
     assert "'sentence' or 'text'" in run(capsys, "search", name, "--data", table)
+
+
+def test_labels_that_are_words_are_not_dropped_in_silence(tmp_path, capsys):
+    name, table = saved(classifier(), tmp_path / "model"), tmp_path / "rows.tsv"
+    table.write_text("sentence\tlabel\n" + "".join(f"w{i} w3\tgood\n" for i in range(16)))
+    with pytest.raises(SystemExit, match="0"):
+        main(["search", name, "--data", str(table), "--context-length", "8"])
+    assert "'good'" in capsys.readouterr().err
