@@ -64,15 +64,18 @@ class Percentage:
         return repr(str(self))
 
 
-def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
-    """The amount that `value` states, rounded down if whole. None and infinity give None."""
+def parse(value: object, unit: Unit, what: str, shares: bool = True) -> float | Percentage | None:
+    """The amount that `value` states, rounded down if whole. None and infinity give None.
+
+    Without `shares`, errors do not suggest a percentage.
+    """
     if value is None or isinstance(value, Percentage):
         return value
     if value == math.inf or (isinstance(value, str) and value.strip().lower() == "inf"):
         return None
     problem = f"{what} {value!r} is not understood."
     if isinstance(value, str) and len(value) <= _LONGEST:
-        amount = _parse_text(value.strip(), unit, problem)
+        amount = _parse_text(value.strip(), unit, problem, shares)
     elif _is_amount(value):
         amount = Fraction(int(value) if isinstance(value, numbers.Integral) else float(value))
     else:
@@ -80,7 +83,8 @@ def parse(value: object, unit: Unit, what: str) -> float | Percentage | None:
     if isinstance(amount, Percentage):
         return amount
     if unit.whole and 0 < amount < 1:
-        raise ArgumentError(f"{problem} For a share, write '{float(amount) * 100:g}%'.")
+        share = f"For a share, write '{float(amount) * 100:g}%'."
+        raise ArgumentError(f"{problem} {share if shares else f'Write it like {unit.examples}.'}")
     return math.floor(amount) if unit.whole else float(amount)
 
 
@@ -89,7 +93,7 @@ def _is_amount(value: Any) -> TypeGuard[float]:
     return is_number and 0 <= value < 1e300
 
 
-def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:
+def _parse_text(text: str, unit: Unit, problem: str, shares: bool) -> Fraction | Percentage:
     if "," in text:
         raise ArgumentError(
             f"{problem} Is the comma a decimal mark or a separator? "
@@ -102,7 +106,8 @@ def _parse_text(text: str, unit: Unit, problem: str) -> Fraction | Percentage:
             f"{match[1]}{bits[1].capitalize()}B; for bits, divide by 8."
         )
     if not match or (match[2] != "%" and match[2].lower() not in unit.suffixes):
-        raise ArgumentError(f"{problem} Write it like {unit.examples} or '50%'.")
+        examples = f"{unit.examples} or '50%'" if shares else unit.examples
+        raise ArgumentError(f"{problem} Write it like {examples}.")
     number, suffix = Fraction(match[1].replace("_", "")), match[2]
     if unit is SECONDS and number and not suffix:
         raise ArgumentError(

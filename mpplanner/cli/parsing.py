@@ -42,7 +42,7 @@ def parse_target(options: ModelOptions) -> TargetPlatformCapabilities:
         "reserved_ram": (options.reserve_ram, "--reserve-ram"),
     }
     sizes = {
-        field: units.parse(text, units.BYTES, flag)
+        field: units.parse(text, units.BYTES, flag, shares=False)
         for field, (text, flag) in given.items()
         if text is not None
     }

@@ -27,7 +27,7 @@ def _known_op(name: str) -> str:
 
 
 def _byte_count(value: Any) -> Any:
-    amount = units.parse(value, units.BYTES, "The size")
+    amount = units.parse(value, units.BYTES, "The size", shares=False)
     if isinstance(amount, units.Percentage):
         raise ValueError("a target's sizes are absolute, such as '512 KiB'")
     return amount

@@ -79,7 +79,7 @@ class SearchConfig:
 
 
 def memory_bytes(config: SearchConfig) -> float:
-    amount = units.parse(config.memory_limit, units.BYTES, "memory_limit")
+    amount = units.parse(config.memory_limit, units.BYTES, "memory_limit", shares=False)
     return 0 if amount is None or isinstance(amount, units.Percentage) else amount
 
 

@@ -117,3 +117,10 @@ def test_a_first_state_of_zeros_is_no_parameter(start, learned):
     onnx.checker.check_model(model)
     expected = sum(x.numel() for x in torch.nn.GRU(3, 4).parameters())
     assert mp.analyze(model).parameters == expected + learned
+
+
+@pytest.mark.parametrize("limit", ["lots", 0.5])
+def test_no_share_is_suggested_where_none_is_taken(limit):
+    with pytest.raises(mp.ArgumentError, match="Write it like") as raised:
+        mp.SearchConfig(memory_limit=limit)
+    assert "%" not in str(raised.value)
