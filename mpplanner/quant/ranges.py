@@ -8,6 +8,7 @@ from mpplanner.hardware.choices import WeightChoice
 from mpplanner.quant.grid import Grid, code_range
 
 _MOST_COLUMNS = 512  # clipping is judged on a sample of a long channel
+_PEAKS = 4
 _SMALLEST_SCALE = 1e-30
 
 
@@ -89,12 +90,28 @@ def _least_error(
     if len(scales) == 1:
         return scales[0]
     if len(blocks) > 1 and blocks.shape[1] > _MOST_COLUMNS:
-        order = torch.randperm(blocks.shape[1], generator=torch.Generator().manual_seed(0))
-        sample = order[:_MOST_COLUMNS].to(blocks.device)
-        blocks, weights = blocks[:, sample], None if weights is None else weights[:, sample]
+        blocks, weights = _sampled(blocks, weights)
     errors, work = [], torch.empty_like(blocks)
     for scale in scales:
         torch.div(blocks, scale, out=work).round_().clamp_(fewest, most)
         work.mul_(scale).sub_(blocks).square_()
         errors.append((work if weights is None else work.mul_(weights)).sum(1, keepdim=True))
     return torch.cat(scales, 1).gather(1, torch.cat(errors, 1).argmin(1, keepdim=True))
+
+
+def _sampled(
+    blocks: torch.Tensor, weights: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Some values of each row, weighted to stand for all of them.
+
+    A row's heaviest values always count: in a transformer, one weight can carry a whole channel.
+    """
+    heaviness = blocks.square() if weights is None else blocks.square().mul_(weights)
+    peaks = heaviness.topk(_PEAKS, sorted=False).indices
+    order = torch.randperm(blocks.shape[1], generator=torch.Generator().manual_seed(0))
+    sample = order[:_MOST_COLUMNS].to(blocks.device)
+    counts = heaviness.fill_(blocks.shape[1] / _MOST_COLUMNS).scatter_(1, peaks, 0)[:, sample]
+    counts = torch.cat([counts, counts.new_ones(peaks.shape)], 1)
+    columns = torch.cat([sample.expand(len(blocks), -1), peaks], 1)
+    weights = counts if weights is None else counts * weights.gather(1, columns)
+    return blocks.gather(1, columns), weights

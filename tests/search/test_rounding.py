@@ -76,3 +76,21 @@ def test_a_pruned_8_bit_kernel_keeps_its_zeros_where_the_target_compresses_them(
     pruned = torch.rand(32, 64, 1, 1) < 0.5
     model.weight.data[pruned] = 0
     assert not mp.search(model, data, "ethos-u55").apply().state_dict()["weight"][pruned].any()
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_long_channel_keeps_the_one_weight_that_carries_it(bits):
+    """Clipping is judged on a quarter of these columns, and each channel's peak is in its own."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model, data = nn.Linear(2048, 16, bias=False), torch.randn(1024, 2048)
+        nn.init.normal_(model.weight, std=0.2)
+    with torch.no_grad():
+        model.weight[:, :16] = -4 * torch.eye(16)
+    data[:, :16] *= 30
+    rules = [mp.Rule("*", weight_bits=bits, activation_bits="float")]
+    plan, unseen = mp.search(model, data[:512], rules=rules), data[512:]
+    with torch.no_grad():
+        error = (plan.apply()(unseen) - model(unseen)).std(0) / model(unseen).std(0)
+    # Dropping every other weight costs 0.2 * sqrt(2048) / (4 * 30), or 7.5%.
+    assert error.max() < 0.15
