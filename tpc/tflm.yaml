@@ -85,6 +85,7 @@ storage:
   container_bytes_per_op: 896
 constants:
   dsp: 1  # 0 on a core without the DSP extension, such as a Cortex-M0+ or M3
+  helium: 0  # 1 on a core with the M-profile vector extension, such as a Cortex-M55 or M85
 runtime:
   format: tflite
   export: tflite

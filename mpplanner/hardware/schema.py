@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 
 from mpplanner.errors import suggestion
 from mpplanner.hardware import formula
-from mpplanner.hardware.device import Memory, OpCosts, Runtime, Speed
+from mpplanner.hardware.device import Memory, Runtime, Speed
+from mpplanner.hardware.op_costs import OpCosts
 from mpplanner.hardware.records import Bits, BitsList, Bytes, Formula, OpKey, OpNames, Record
 
 SCHEMA_VERSION = 1

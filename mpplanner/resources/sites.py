@@ -12,7 +12,7 @@ from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Kind, Node
 from mpplanner.hardware import formula
 from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged, scale_count
-from mpplanner.hardware.device import OpCosts
+from mpplanner.hardware.op_costs import OpCosts
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.resources import layout
 from mpplanner.resources.terms import Term, fixed
@@ -132,7 +132,7 @@ class Site:
             out_channels = max(1, shape[kernel.out_axis]) if node.op == "linear" else out_channels
         others = (n for n in node.inputs if graph.is_constant(n) and n not in (*kernels, *biases))
         wide, narrow = layout.spatial(graph, data.name), layout.spatial(graph, result.name)
-        pads = node.attrs.get("pads", ())
+        pads, strides = node.attrs.get("pads", ()), (1, 1, *node.attrs.get("strides", ()))
         padded = _padded_positions(node, wide, extent, is_global=math.prod(narrow) == 1)
         product = self._product or ops.Product(0, "", "")
         sizes = {name: graph.tensors[name].elements for name in node.inputs if name}
@@ -146,12 +146,16 @@ class Site:
             "out_channels": out_channels,
             "in_width": wide[-1] if wide else 1,
             "out_width": narrow[-1] if narrow else 1,
+            "in_height": math.prod(wide[:-1]),
+            "out_height": math.prod(narrow[:-1]),
             "positions": result.elements // out_channels,
             "depth": depth,
             "kernel_width": extent[-1] if extent else 1,
             "kernel_height": math.prod(extent[:-1]),
             "window": math.prod(extent),
-            "stride": max(node.attrs.get("strides", ()), default=1),
+            "stride": max(strides),
+            "stride_width": strides[-1],
+            "stride_height": strides[-2],
             "dilation": max(node.attrs.get("dilations", ()), default=1),
             "padding": max(pads[: len(pads) // 2], default=0),
             "padded_elements": data.samples * in_channels * padded,
