@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mpplanner.formats.packaged import ConvertedGraph, PackagedGraph
 from mpplanner.graph.model import Graph, Node
 from mpplanner.graph.ops import ON_LAST_AXIS, WINDOWED
@@ -30,6 +32,13 @@ def spatial(graph: Graph, name: str) -> tuple[int, ...]:
     """The lengths of the axes that are neither samples nor channels."""
     skipped = (0, channel_axis(graph, name))
     return tuple(n for axis, n in enumerate(graph.tensors[name].shape) if axis not in skipped)
+
+
+def flattened(graph: Graph, name: str) -> int:
+    """The elements per channel of the tensor from which reshapes made this one."""
+    while (maker := graph.producers.get(name)) and maker.op == "reshape":
+        name = maker.inputs[0]
+    return math.prod(spatial(graph, name))
 
 
 def is_at_edge(graph: Graph, name: str) -> bool:

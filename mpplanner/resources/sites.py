@@ -149,6 +149,10 @@ class Site:
             "in_height": math.prod(wide[:-1]),
             "out_height": math.prod(narrow[:-1]),
             "positions": result.elements // out_channels,
+            "flattened": layout.flattened(graph, data.name),
+            "part_channels": math.gcd(*(layout.channels(graph, n) for n in node.inputs[:-1] if n)),
+            "feeds_convolution": result.name not in graph.outputs
+            and all(reader.op == "conv" for reader in graph.consumers[result.name]),
             "depth": depth,
             "kernel_width": extent[-1] if extent else 1,
             "kernel_height": math.prod(extent[:-1]),
