@@ -1,15 +1,12 @@
 """Compare what mpplanner states with what the vendors' tools need.
 
 Usage, from the repository's root:
-    python -m benchmarks.memory_devices TARGET FOLDER_OF_MLPERF_FILES [RUNNER]
+    python -m benchmarks.memory_devices TARGET FOLDER_OF_MLPERF_FILES
 
-TARGET is tflm-host or an Ethos-U. With RUNNER, the program that memory_cortex_m.mk builds, it is
-tflm or a board, and qemu-arm runs the models.
+TARGET is tflm-host or an Ethos-U.
 """
 
-import contextlib
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -53,16 +50,13 @@ def report(compare, generate, folder):
         )
 
 
-def main(target, folder, runner=None):
-    def emulated(path, arena):
-        command = ["qemu-arm", runner, str(path), str(arena)]
-        return subprocess.run(command, capture_output=True, check=False).returncode == 0
-
+def main(target, folder):
     if target in VELA_SYSTEMS:
         return report(lambda path: vela_figures(path, target), for_npu, folder)
-    with contextlib.nullcontext() if runner else Micro() as micro:
-        runs = emulated if runner else micro.runs
-        report(lambda path: arena_figures(path, target, runs), for_cpu, folder)
+    if target != "tflm-host":
+        sys.exit(__doc__)
+    with Micro() as micro:
+        report(lambda path: arena_figures(path, target, micro.runs), for_cpu, folder)
 
 
 if __name__ == "__main__":
