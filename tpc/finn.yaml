@@ -3,8 +3,14 @@ name: finn
 description: AMD FINN dataflow on an FPGA. Activations stream there, so their arena is only a guide.
 sources:
   all: Xilinx/finn, docs/finn/faq.rst, docs/finn/internals.rst and src/finn/transformation/qonnx
-activations: {bits: [8, 4, 3, 2], base: 8}
+  signs: >-
+    Xilinx/finn, qonnx_activation_handlers.py: a Quant after a Relu must be unsigned, and any other
+    signed, although the newest source also takes an unsigned one there
+activations: &activations {bits: [8, 4, 3, 2], base: 8, signedness: signed}
 operator_sets:
+  - name: rectifier
+    ops: [relu]
+    activations: {<<: *activations, signedness: unsigned}
   - name: kernels
     ops: [conv, conv_transpose, linear, matmul]
     weights: {bits: [8, 4, 3, 2], base: 8}

@@ -14,6 +14,7 @@ from mpplanner.export import check, onnx_file
 from mpplanner.export.job import Job, Written
 from mpplanner.export.placing import Placer
 from mpplanner.quant.grid import Coded, Grid
+from mpplanner.readers.onnx.editing import is_op
 
 _DOMAIN = "qonnx.custom_op.general"
 _OPSET = 13
@@ -70,7 +71,13 @@ class _QonnxPlacer(Placer):
     def activation(self, value: ir.Value, grid: Grid, rounded: bool) -> ir.Value:
         if not rounded:
             return value
-        return self._quant(self.ties_up(value, grid) if grid.half_up else value, grid, torch.Size())
+        if grid.half_up:
+            value = self.ties_up(value, grid)
+        maker = value.producer()
+        if not (grid.signed or grid.zero_point.any() or (maker and is_op(maker, "Relu"))):
+            # FINN takes an unsigned Quant only after a Relu, which changes none of its results.
+            value = self.node("Relu", [value])
+        return self._quant(value, grid, torch.Size())
 
     def _quant(self, value: ir.Value, grid: Grid, shape: torch.Size) -> ir.Value:
         lowest = -(2 ** (grid.bits - 1)) if grid.signed else 0
