@@ -36,8 +36,9 @@ def test_a_builtin_cites_sources_and_survives_json(name):
     [
         ("stm32f746", 1024 * KIB, 320 * KIB),
         ("stm32h743", 2048 * KIB, 512 * KIB),
-        ("nano33ble", 983_040, 256 * KIB),
-        ("rp2040", 16384 * KIB, 264 * KIB),
+        ("nano33ble", 0xEFE00, 0x40000 - 0x200 - 2048),
+        ("rp2040", 16384 * KIB, 256 * KIB),
+        ("esp32-s3", 0x2000000 - 0x20, 0x403CB700 - 0x40378000),
     ],
 )
 def test_a_board_offers_its_largest_bank(board, flash, ram):
