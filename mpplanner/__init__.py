@@ -7,6 +7,7 @@ quickly and sizing a file does not load PyTorch.
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from mpplanner.version import VERSION
@@ -53,6 +54,11 @@ if TYPE_CHECKING:
     from mpplanner.search.fidelity import Fidelity
 
 __version__ = VERSION
+
+# These libraries report on their use unless told otherwise before they load. Child processes
+# inherit the setting, and a value that the user has set stands.
+for _switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
+    os.environ[_switch] = os.environ.get(_switch) or "1"
 
 __all__ = [
     "Analysis",

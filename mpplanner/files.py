@@ -57,10 +57,14 @@ def _write(stream: BinaryIO, data: bytes) -> None:
     os.fsync(stream.fileno())
 
 
+def is_same_file(first: Path, second: Path) -> bool:
+    """By any link or spelling. A file that does not exist is the same as none."""
+    return os.path.exists(first) and os.path.exists(second) and first.samefile(second)
+
+
 def check_writable(folder: Path) -> None:
     """Fail now, rather than after long work, if files cannot be put in `folder`."""
-    nearest = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
-    )
+    whole = Path(os.path.expanduser(folder)).absolute()
+    nearest = next((path for path in (whole, *whole.parents) if path.exists()), whole)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise ExportError(f"Cannot write into {folder}: {nearest} is not a writable folder.")

@@ -13,15 +13,15 @@ import typer
 
 import mpplanner
 from mpplanner.errors import ArgumentError, suggestion
-from mpplanner.files import write_atomically
 
-_FILE_NAME = "run.yaml"
+FILE_NAME = "run.yaml"
 
 _COMMAND_LINE_ONLY = {"config", "json", "full"}
 _OUTPUTS = {"out", "report", "save_target"}  # never saved, lest a rerun overwrite them
 _PATHS = {"checkpoint", "data", "plan", "rewrite", *_OUTPUTS}
 _FILE_SUFFIXES = (".onnx", ".tflite", ".pt2", ".yaml", ".yml", ".json")
 _SYNONYMS = {"rules": "rule", "input_shapes": "input_shape"}
+_LISTS = ("rule", "report")  # which may be empty
 _RULE_KEYS = ("match", "op", "weight_bits", "activation_bits", "group_size")
 
 
@@ -36,15 +36,21 @@ def load(context: typer.Context, path: Path | None) -> Path | None:
     known = set().union(*(names for names in shared if "config" in names)) - _COMMAND_LINE_ONLY
     own = {parameter.name: parameter for parameter in context.command.params}
     defaults: dict[str, Any] = {}
+    seen = set()
     for written, value in _read(path).items():
         key = plain_key(written)
         key = _SYNONYMS.get(key, key)
         if key not in known:
             hint = suggestion(key, [*known, *_SYNONYMS]) or " Keys are the flags' names."
             raise ArgumentError(f"{path} has an unknown key, {written!r}.{hint}")
-        if key in own and value is not None:
-            if key in defaults:
-                raise ArgumentError(f"{path} sets {key} twice. Remove {written!r}.")
+        if key in seen:
+            raise ArgumentError(f"{path} sets {key} twice. Remove {written!r}.")
+        seen.add(key)
+        if _is_blank(value) and not (key in _LISTS and value == []):
+            raise ArgumentError(
+                f"{written!r} in {path} has a blank value. Fill it in, or remove the key."
+            )
+        if key in own:
             texts = _texts(key, value, own[key].multiple, f"{written!r} in {path}")
             texts = [_relocated(key, text, path.parent, Path()) for text in texts]
             defaults[key] = texts if own[key].multiple else texts[0]
@@ -58,10 +64,14 @@ def add_rules(context: typer.Context, values: dict[str, Any]) -> None:
         values["rule"] = context.params["rule"] = list(dict.fromkeys([*values["rule"], *filed]))
 
 
-def save(context: typer.Context, folder: Path) -> Path:
-    """Write every setting of this run, defaults included, since those may change."""
-    import yaml
+def is_overridden(context: typer.Context) -> bool:
+    """Whether the command line sets anything that the saved settings would state."""
+    sources = map(context.get_parameter_source, set(context.params) - _COMMAND_LINE_ONLY - _OUTPUTS)
+    return any(source is not None and source.name == "COMMANDLINE" for source in sources)
 
+
+def text_of(context: typer.Context, folder: Path) -> str:
+    """Every setting of this run, for a file in `folder`. Defaults too, since those may change."""
     settings = {}
     for key in (str(parameter.name) for parameter in context.command.params):
         value = context.params.get(key)
@@ -70,12 +80,14 @@ def save(context: typer.Context, folder: Path) -> Path:
         if isinstance(value, str | Path):
             value = _relocated(key, str(value), Path(), folder)
         settings[key] = list(value) if isinstance(value, tuple) else value
-    head = (
-        f"# mpplanner {context.info_name} --config {_FILE_NAME} (version {mpplanner.__version__})"
-    )
-    return write_atomically(
-        folder / _FILE_NAME, f"{head}\n{yaml.safe_dump(settings, sort_keys=False, width=1000)}"
-    )
+    command = f"mpplanner {context.info_name} --config {FILE_NAME}"
+    return f"# {command} (version {mpplanner.__version__})\n{dumped(settings)}"
+
+
+def dumped(settings: dict[str, Any]) -> str:
+    import yaml
+
+    return yaml.safe_dump(settings, sort_keys=False, width=1000)
 
 
 def _read(path: Path) -> dict[Any, Any]:
@@ -87,6 +99,14 @@ def _read(path: Path) -> dict[Any, Any]:
     if not isinstance(data, dict):
         raise ArgumentError(f"{path} must be a mapping with keys such as 'model' and 'target'.")
     return data
+
+
+def _is_blank(value: Any) -> bool:
+    """Whether anything in it is left unsaid, which would lift a limit without a word."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return not value or any(map(_is_blank, items))
+    return value is None or not str(value).strip()
 
 
 def _texts(key: str, value: Any, is_repeatable: bool, place: str) -> list[str]:
@@ -133,7 +153,11 @@ def _relocated(key: str, text: str, origin: Path, destination: Path) -> str:
             return str(path)
         # Folders are resolved, since ".." may cross a link; a linked file keeps its own name.
         whole = origin / path
-        return os.path.relpath(whole.parent.resolve() / whole.name, destination.resolve())
+        whole = whole.parent.resolve() / whole.name
+        try:
+            return os.path.relpath(whole, destination.resolve())
+        except ValueError:  # no relative path leads to another drive
+            return str(whole)
 
     if key == "model":
         left, _, right = text.rpartition(":")

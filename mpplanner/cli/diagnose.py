@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from typer import Context
 
-from mpplanner.cli import config_file
 from mpplanner.cli.options import DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli.run_folder import RunFolder
 from mpplanner.cli.terminal import print_json, print_table, say, say_written
-from mpplanner.files import check_writable, write_atomically
+from mpplanner.files import write_atomically
 from mpplanner.text import to_json
 
 if TYPE_CHECKING:
@@ -34,15 +34,17 @@ def diagnose(
     from mpplanner import api
     from mpplanner.cli import inputs
 
-    if out is not None:
-        check_writable(out)
+    folder = None if out is None else RunFolder(context, out)
+    if folder:
+        folder.check(["diagnosis.json"])
     with contextlib.redirect_stdout(sys.stderr):  # whatever the model's factory prints
         model, data, settings = inputs.unprepared(model_options, data_options)
     result = api.diagnose(model, data, **settings)
     written = []
-    if out is not None:
-        written.append(write_atomically(out / "diagnosis.json", to_json(result.to_dict())))
-        written.append(config_file.save(context, out))
+    if folder:
+        with folder.writing() as aside:
+            staged = write_atomically(aside / "diagnosis.json", to_json(result.to_dict()))
+        written = [folder.final(staged), folder.settings]
     if json:
         print_json(result.to_dict() | {"files": list(map(str, written))})
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -10,13 +11,13 @@ from typing import Annotated
 import typer
 
 import mpplanner
-from mpplanner.cli import diagnose, profile, search, size, sweep, targets
-from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, print_json, warn
+from mpplanner.cli import diagnose, profile, search, size, sweep, targets, terminal
+from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, FAILED, DoesNotFit, print_json, warn
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, first_line
 
 app = typer.Typer(
     help="Fit a trained neural network onto an edge chip.",
-    epilog="Exit status: 0 done or fits, 1 does not fit, 2 bad input.",
+    epilog="Exit status: 0 done or fits, 1 does not fit, 2 bad input, 3 any other failure.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -51,10 +52,29 @@ def _show_warning(message: Warning | str, *origin: object, **named: object) -> N
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
+    terminal.escape_what_cannot_be_encoded()
+    try:
+        _run(arguments)
+    except Exception as error:
+        warn(traceback.format_exc())
+        warn(f"Error: mpplanner failed ({first_line(error)}). Report this as a bug.")
+        sys.exit(FAILED)
+
+
+def _run(arguments: list[str]) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="mpplanner")
+    except DoesNotFit:
+        sys.exit(DOES_NOT_FIT)
+    except SystemExit as stop:
+        # Typer gives 1 for a closed pipe or an EOFError, and a model's own code may exit.
+        if isinstance(stop.code, str):
+            warn(f"Error: {stop.code}")
+        elif stop.code != DOES_NOT_FIT:
+            raise
+        sys.exit(FAILED)
     except (OSError, MemoryError) as error:
         warn(f"Error: {first_line(error)}. Check the paths, the free disk space and the memory.")
         sys.exit(BAD_INPUT)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
-from mpplanner.cli.terminal import warn
-from mpplanner.errors import ExportError, first_few
+from mpplanner.errors import ExportError
 from mpplanner.export.formats import ExportResult, format_named
 from mpplanner.export.tflite import c_source
 from mpplanner.files import write_atomically
@@ -20,8 +18,10 @@ from mpplanner.resources import converted
 from mpplanner.resources.utilization import RUTarget
 from mpplanner.text import to_json
 
-# What one search or sweep writes and another may not. A model beside these could be the user's own.
-_RESULTS = ("model.plan", "plan.json", "frontier.json", "point-[0-9]*", "point-[0-9]*/model.*")
+PLAN_NAMES = ("model.plan", "plan.json")
+_COMPANIONS = {"c": ("model.h",), "encodings": ("model.float.onnx",)}
+_C_SOURCE = ("model.c", "model.h")
+_COMPILED = ("model_vela.tflite", "model_vela.txt")
 
 
 def format_for(prepared: PreparedGraph, asked: str | None) -> str:
@@ -40,17 +40,19 @@ def write_plan(plan: Plan, folder: Path) -> list[Path]:
     ]
 
 
-def warn_of_leftovers(folder: Path, written: Sequence[Path]) -> None:
-    """Name an earlier run's results, which could be taken for this run's. None is deleted."""
-    folder = Path(os.path.expanduser(folder))
-    found = {path for pattern in _RESULTS for path in folder.glob(pattern)}
-    stale = found - {*written, *(path.parent for path in written)}
-    names = sorted(str(path.relative_to(folder)) for path in stale if path.parent not in stale)
-    if names:
-        warn(
-            f"Warning: {folder} also holds results of an earlier run: {first_few(names)}. "
-            "Delete them, or give each run its own --out."
-        )
+def model_names(prepared: PreparedGraph, format: str) -> list[str]:
+    """The files that `write_model` may write."""
+    runtime = prepared.tpc.runtime
+    names = [_model_name(format), *_COMPANIONS.get(format, ())]
+    if format == runtime.format:
+        names += _C_SOURCE
+    elif format == runtime.export == "tflite":
+        names += _COMPILED
+    return names
+
+
+def _model_name(format: str) -> str:
+    return f"model{format_named(format).suffixes[0]}"
 
 
 def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
@@ -66,10 +68,22 @@ def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
 
 def write_model(plan: Plan, folder: Path, format: str) -> ExportResult:
     with warnings.catch_warnings(action="ignore"):  # the result lists them
-        result = plan.export(folder / f"model{format_named(format).suffixes[0]}", format)
+        result = plan.export(folder / _model_name(format), format)
     prepared, widths = plan._prepared, plan._outcome.widths
     if format != prepared.tpc.runtime.format:
         return replace(result, warnings=(*result.warnings, *_size_notes(plan, result)))
     arena = int(prepared.deployed.measure(widths).amount(RUTarget.ACTIVATION))
     sources = c_source.files(result.path.read_bytes(), arena, folder / "model.c")
-    return replace(result, companions=tuple(starmap(write_atomically, sources.items())))
+    written = starmap(write_atomically, sources.items())
+    return replace(result, companions=(*result.companions, *written))
+
+
+def relocated(result: ExportResult, final: Callable[[Path], Path]) -> ExportResult:
+    """The result as it reads once its files have moved."""
+    old, new = result.path.parent, final(result.path.parent)
+    return replace(
+        result,
+        path=final(result.path),
+        companions=tuple(map(final, result.companions)),
+        warnings=tuple(text.replace(str(old), str(new)) for text in result.warnings),
+    )

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from mpplanner import units
-from mpplanner.cli import config_file
+from mpplanner.cli import input_files
 from mpplanner.cli.options import DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli.run_folder import RunFolder
 from mpplanner.cli.terminal import print_json, print_table, say, say_written
 from mpplanner.errors import ArgumentError
 from mpplanner.files import check_writable, write_atomically
@@ -60,19 +61,27 @@ def profile(
     from mpplanner.profiling.peaks import check_target_path
 
     sizes = _parse_sizes(profile_options.batch_sizes)
-    targets = [path for path in (save_target, out and out / "host.yaml") if path]
-    for path in targets:
-        check_target_path(path)
-        check_writable(path.parent)
+    folder = None if out is None else RunFolder(context, out)
+    names = ("host.yaml", "profile.json")
+    if folder:
+        folder.check(names)
+    if save_target is not None:
+        check_target_path(save_target)
+        check_writable(save_target.parent)
+        input_files.protect(context, "--save-target", save_target)
     needs_weights = profile_options.plan is not None
     prepared, data = inputs.prepare(model_options, data_options, needs_weights)
     settings: dict[str, Any] = vars(profile_options) | {"batch_sizes": sizes}
     with contextlib.redirect_stdout(sys.stderr):  # whatever the model prints
         result = api.profile(prepared, data, batch_size=model_options.batch_size, **settings)
-    written = [result.save_target(path) for path in targets]
-    if out is not None:
-        written.append(write_atomically(out / "profile.json", to_json(result.to_dict())))
-        written.append(config_file.save(context, out))
+    written = []
+    if folder:
+        with folder.writing() as aside:
+            result.save_target(aside / "host.yaml")
+            write_atomically(aside / "profile.json", to_json(result.to_dict()))
+        written = [*(folder.path / name for name in names), folder.settings]
+    if save_target is not None:
+        written.insert(0, result.save_target(save_target))
     if json:
         print_json(result.to_dict() | {"files": list(map(str, written))})
         return

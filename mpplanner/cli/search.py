@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from mpplanner.cli import config_file
 from mpplanner.cli.options import (
     BudgetOptions,
     DataOptions,
@@ -16,8 +15,8 @@ from mpplanner.cli.options import (
     SearchOptions,
     grouped,
 )
+from mpplanner.cli.run_folder import RunFolder
 from mpplanner.cli.terminal import print_json, say, say_written, warn
-from mpplanner.files import check_writable
 from mpplanner.torchrun import is_follower
 
 if TYPE_CHECKING:
@@ -44,23 +43,23 @@ def search(
     """Choose each tensor's width so that the model fits, and measure what that costs."""
     from mpplanner import api
     from mpplanner.cli import inputs, outputs, parsing, tables
-    from mpplanner.report.writing import write_reports
+    from mpplanner.report.writing import FILE_NAMES, write_reports
 
     budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
-    if out is not None:
-        check_writable(out)
+    folder = None if out is None else RunFolder(context, out)
     prepared, data = inputs.prepare_to_search(model_options, data_options)
-    format = outputs.format_for(prepared, format) if out else ""
+    format = outputs.format_for(prepared, format) if folder else ""
+    if folder:
+        folder.check([*outputs.PLAN_NAMES, *FILE_NAMES, *outputs.model_names(prepared, format)])
     plan = api.search(prepared, data, target_ru=budget, config=config)
     if is_follower():
         return
     written, exported = [], None
-    if out is not None:
-        written += [*outputs.write_plan(plan, out), *write_reports(plan._subject, out)]
-        written.append(config_file.save(context, out))
-        exported = outputs.write_model(plan, out, format)
-        written += [exported.path, *exported.companions]
-        outputs.warn_of_leftovers(out, written)
+    if folder:
+        with folder.writing() as aside:
+            staged = [*outputs.write_plan(plan, aside), *write_reports(plan._subject, aside)]
+            exported = outputs.relocated(outputs.write_model(plan, aside, format), folder.final)
+        written = [*map(folder.final, staged), folder.settings, exported.path, *exported.companions]
     if json:
         files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}
         print_json(plan.to_dict() | files)

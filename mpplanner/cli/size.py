@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from mpplanner.cli import config_file
+from mpplanner.cli import input_files
 from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, Out, grouped
-from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, say, say_written
+from mpplanner.cli.run_folder import RunFolder
+from mpplanner.cli.terminal import DoesNotFit, print_json, say, say_written
 from mpplanner.errors import MPPlannerError
 from mpplanner.files import check_writable
 
@@ -35,7 +37,10 @@ def size(
     out: Out = None,
     rewrite: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Reorder, place and strip a .tflite model, and size that."),
+        Option(
+            metavar="FILE",
+            help="Reorder, place and strip a .tflite model, write it as .tflite or C, and size it.",
+        ),
     ] = None,
     json: Json = False,
 ) -> None:
@@ -49,23 +54,33 @@ def size(
     from mpplanner.report.document import build_document
 
     budget = parsing.parse_budget(budget_options)
-    paths = [*(report or ()), *(out / name for name in writing.FILE_NAMES if out)]
+    paths = report or []
     for path in paths:
         writing.renderer_for(path)
         check_writable(path.parent)
+        input_files.protect(context, "--report", path)
+    folder = None if out is None else RunFolder(context, out)
+    if folder:
+        folder.check(writing.FILE_NAMES)
     rewritten = None
     if rewrite is not None:
-        model_options, rewritten = _rewritten(model_options, rewrite)
+        model_options, rewritten = _rewritten(context, model_options, rewrite)
     if model_options.target.lower() == "all":
         document = result = _on_every_target(model_options, data_options, budget)
         full = True
     else:
         prepared, _ = inputs.prepare(model_options, data_options, needs_weights=False)
         analysis = api.analyze(prepared, target_ru=budget)
-        document = build_document(analysis._subject) if paths or full else {}
+        document = build_document(analysis._subject) if paths or folder or full else {}
         result = document if full else analysis.to_dict()
-    written = [writing.write_document(document, path) for path in paths]
-    written += [config_file.save(context, out)] if out else []
+    written = []
+    if folder:
+        with folder.writing() as aside:
+            staged = [writing.write_document(document, aside / name) for name in writing.FILE_NAMES]
+        written = [*map(folder.final, staged), folder.settings]
+    written[:0] = [writing.write_document(document, path) for path in paths]
+    if rewritten and rewrite:
+        rewritten = rewritten.saved_as(rewrite)
     if json:
         print_json(result | ({"rewrite": rewritten.to_dict()} if rewritten else {}))
     else:
@@ -79,17 +94,25 @@ def size(
         if rewritten:
             say(str(rewritten))
     if result["verdict"] != "fits":
-        raise typer.Exit(DOES_NOT_FIT)
+        raise DoesNotFit
 
 
-def _rewritten(options: ModelOptions, path: Path) -> tuple[ModelOptions, Rewritten]:
-    """The options that size the new file, which is for TFLite Micro unless a target is named."""
+def _rewritten(
+    context: typer.Context, options: ModelOptions, path: Path
+) -> tuple[ModelOptions, Rewritten]:
+    """The options that size the new file, which is for TFLite Micro unless a target is named.
+
+    It lies in a temporary folder, so that nothing is written if sizing fails.
+    """
     from mpplanner.cli import parsing
-    from mpplanner.export.tflite.rewriting import rewrite
+    from mpplanner.export.tflite import rewriting
 
+    input_files.protect(context, "--rewrite", path)
+    rewriting.check_destination(path)
     options = replace(options, target="tflm") if options.target == "generic" else options
-    result = rewrite(Path(options.model), parsing.parse_target(options), path)
-    return replace(options, model=str(path)), result
+    trial = Path(context.with_resource(tempfile.TemporaryDirectory()), f"{path.stem}.tflite")
+    result = rewriting.rewrite(Path(options.model), parsing.parse_target(options), trial)
+    return replace(options, model=str(trial)), result
 
 
 def _on_every_target(

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Context, Exit, Option
+from typer import Context, Option
 
-from mpplanner.cli import config_file
 from mpplanner.cli.options import (
     BudgetOptions,
     DataOptions,
@@ -16,8 +16,9 @@ from mpplanner.cli.options import (
     SearchOptions,
     grouped,
 )
-from mpplanner.cli.terminal import DOES_NOT_FIT, print_json, print_table, say, warn
-from mpplanner.files import check_writable, write_atomically
+from mpplanner.cli.run_folder import RunFolder
+from mpplanner.cli.terminal import DoesNotFit, print_json, print_table, say, warn
+from mpplanner.files import write_atomically
 from mpplanner.text import to_json
 from mpplanner.torchrun import is_follower
 
@@ -53,36 +54,34 @@ def sweep(
     """Trade one budget against measured loss, from one calibration and one scoring."""
     from mpplanner import api
     from mpplanner.cli import inputs, outputs, parsing
-    from mpplanner.report.writing import write_reports
+    from mpplanner.report.writing import FILE_NAMES
 
     budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
-    if out is not None:
-        check_writable(out)
+    folder = None if out is None else RunFolder(context, out)
     prepared, data = inputs.prepare_to_search(model_options, data_options)
-    format = outputs.format_for(prepared, format) if out else ""
+    format = outputs.format_for(prepared, format) if folder else ""
+    asked = int(points) if points.isdecimal() else [x for x in points.split(",") if x]
+    if folder:
+        exports = export_all or max_drop is not None
+        each = [*outputs.PLAN_NAMES, *(outputs.model_names(prepared, format) if exports else ())]
+        count = asked if isinstance(asked, int) else len(asked)
+        taken = (path.name for path in folder.path.glob("point-*"))
+        places = [
+            x for x in taken if (n := x.removeprefix("point-")).isdecimal() and int(n) < count
+        ]
+        folder.check(["frontier.json", *FILE_NAMES, *(f"{x}/{y}" for x in places for y in each)])
     frontier = api.sweep(
         prepared,
         data,
         target_ru=budget,
         metric=metric,
-        points=int(points) if points.isdecimal() else [x for x in points.split(",") if x],
+        points=asked,
         max_drop=max_drop,
         config=config,
     )
     if is_follower():
         return
-    written = []
-    if out is not None:
-        written.append(write_atomically(out / "frontier.json", to_json(frontier.to_dict())))
-        written += [*write_reports(frontier._subject, out), config_file.save(context, out)]
-        for index, plan in enumerate(frontier):
-            written += outputs.write_plan(plan, out / f"point-{index}")
-            if export_all or plan is frontier.chosen:
-                result = outputs.write_model(plan, out / f"point-{index}", format)
-                written += [result.path, *result.companions]
-                for warning in result.warnings:
-                    warn(f"Warning: {result.path}: {warning}")
-        outputs.warn_of_leftovers(out, written)
+    written = _write(frontier, folder, format, export_all) if folder else []
     if json:
         print_json(frontier.to_dict() | {"files": list(map(str, written))})
     else:
@@ -91,7 +90,26 @@ def sweep(
             say(f"Wrote {len(written)} files under {out}")
     if max_drop is not None and frontier.chosen is None:
         warn(f"No plan is within {max_drop} of the float model's accuracy.")
-        raise Exit(DOES_NOT_FIT)
+        raise DoesNotFit
+
+
+def _write(frontier: Frontier, folder: RunFolder, format: str, export_all: bool) -> list[Path]:
+    from mpplanner.cli import outputs
+    from mpplanner.report.writing import write_reports
+
+    with folder.writing() as aside:
+        staged = [write_atomically(aside / "frontier.json", to_json(frontier.to_dict()))]
+        staged += write_reports(frontier._subject, aside)
+        written = [*map(folder.final, staged), folder.settings]
+        for index, plan in enumerate(frontier):
+            place = aside / f"point-{index}"
+            written += map(folder.final, outputs.write_plan(plan, place))
+            if export_all or plan is frontier.chosen:
+                result = outputs.relocated(outputs.write_model(plan, place, format), folder.final)
+                written += [result.path, *result.companions]
+                for warning in result.warnings:
+                    warn(f"Warning: {result.path}: {warning}")
+    return written
 
 
 def _print(frontier: Frontier) -> None:

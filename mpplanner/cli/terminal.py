@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from mpplanner.text import one_line, printable, to_json
 
-DOES_NOT_FIT, BAD_INPUT = 1, 2
+DOES_NOT_FIT, BAD_INPUT, FAILED = 1, 2, 3
+
+
+class DoesNotFit(Exception):
+    """Ends a command whose results are out, with the status that nothing else may give."""
+
+
+def escape_what_cannot_be_encoded() -> None:
+    """A name must not end the run because the terminal's code page lacks its letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def say(text: str = "") -> None:

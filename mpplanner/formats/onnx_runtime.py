@@ -1,11 +1,17 @@
-"""Opening an ONNX model in ONNX Runtime, on the CPU and with its logging off."""
+"""Opening an ONNX model in ONNX Runtime, on the CPU and with its logging and telemetry off."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
+
+# The variable comes too late where the caller loaded the runtime first, and Windows' own tracing
+# does not read it.
+if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+    onnxruntime.disable_telemetry_events()
 
 
 def open_session(

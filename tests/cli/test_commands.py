@@ -86,15 +86,6 @@ def test_search_writes_a_plan_that_loads(run, tmp_path):
     assert_same(plan.apply()(noise(32, 8)), built(mlp)(noise(32, 8)), tolerance=0.25)
 
 
-def test_an_earlier_runs_results_are_named_and_kept(run, tmp_path):
-    line = f"mlp.pt2 --data x.npy --effort fast --out {tmp_path}"
-    assert "earlier run" not in run(f"sweep {line} --points 90%,100% --export-all")[2]
-    assert "run: point-0/model.int.onnx; point-1." in run(f"sweep {line} --points 100%,")[2]
-    status, _, err = run(f"search {line}")
-    assert status == 0 and "run: frontier.json; point-0; point-1." in err
-    assert (tmp_path / "frontier.json").exists() and (tmp_path / "point-1/model.plan").exists()
-
-
 def test_a_sweep_passes_on_the_warnings_of_its_exports(run, tmp_path):
     _, _, err = run(f"sweep mlp.pt2 --data x.npy --points 100%, --export-all --out {tmp_path}")
     assert "model.int.onnx: The file is" in err and "larger than the flash figure" in err

@@ -6,20 +6,59 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from mpplanner.errors import MPPlannerError
 from mpplanner.formats.encoding import BYTES_ALIGNMENT
 from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.file import ModelFile, Table
 
+SUFFIXES = (".c", ".cc", ".cpp")
+
 _BYTES_PER_LINE = 16
-_METHODS = {"PADV2": "PadV2"}
+# Where the resolver's method is not the operator's name in title case.
+_METHODS = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+}
+# Where C has no type of that name with _t. The last two are held as their bits.
+_TYPES = {
+    "float32": "float",
+    "float64": "double",
+    "bool": "uint8_t",
+    "float16": "uint16_t",
+    "bfloat16": "uint16_t",
+}
 
 
 def files(data: bytes, arena_bytes: int, path: Path) -> dict[Path, bytes]:
     """The source at `path` and its header. Their names begin with the file's stem."""
-    name = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
-    name = name if name[:1].isalpha() else f"model_{name}"
+    name = _name(path)
     header = "\n".join(_header(ModelFile(data), arena_bytes, name))
     return {path: _source(data, name).encode(), path.with_suffix(".h"): header.encode()}
+
+
+def embedded(source: Path) -> bytes:
+    """The model that our C source holds."""
+    rows = source.read_bytes().partition(b"= {")[2].partition(b"}")[0]
+    return bytes.fromhex(rows.replace(b"0x", b"").replace(b",", b"").decode())
+
+
+def is_unchanged(path: Path, source: Path) -> bool:
+    """Whether `path`, which is `source` or its header, is just what `files` makes."""
+    try:
+        found, data = path.read_bytes(), embedded(source)
+        arena = re.search(rb"_ARENA_BYTES (\d+)", found)
+        made = files(data, int(arena[1]) if arena else 0, source)
+    except (OSError, ValueError, MPPlannerError):
+        return False
+    return found == made[path] and not path.is_symlink()
+
+
+def _name(path: Path) -> str:
+    name = re.sub(r"\W", "_", path.stem, flags=re.ASCII)
+    return name if name[:1].isalpha() else f"model_{name}"
 
 
 def _source(data: bytes, name: str) -> str:
@@ -40,7 +79,8 @@ const unsigned char {name}_data[{len(data)}] = {{
 
 def _header(file: ModelFile, arena_bytes: int, name: str) -> Iterator[str]:
     prefix, main = name.upper(), file.model.subgraphs[0]
-    operators = sorted({file.operator_name(operator) for operator in main.operators})
+    used = (operator for subgraph in file.model.subgraphs for operator in subgraph.operators)
+    operators = sorted(set(map(file.operator_name, used)))
     yield f"/* Written by mpplanner. */\n#ifndef {prefix}_H\n#define {prefix}_H\n"
     yield "#include <stdint.h>\n"
     yield f"#define {prefix}_DATA_BYTES {len(file.data)}"
@@ -60,12 +100,15 @@ def _header(file: ModelFile, arena_bytes: int, name: str) -> Iterator[str]:
 
 def _port(prefix: str, tensor: Table) -> Iterator[str]:
     yield f"/* {re.sub(r'[^A-Za-z0-9_.:#-]', '_', tensor.name)} */"
-    yield f"#define {prefix}_TYPE {schema.TYPES[tensor.type]}_t"
+    dtype, grid = schema.TYPES[tensor.type], tensor.quantization
+    yield f"#define {prefix}_TYPE {_TYPES.get(dtype, f'{dtype}_t')}"
     yield f"#define {prefix}_SHAPE {{{', '.join(map(str, tensor.shape)) or 1}}}"
     yield f"#define {prefix}_ELEMENTS {int(tensor.shape.prod())}"
-    yield f"#define {prefix}_SCALE {tensor.quantization.scale[0]:.8e}f"
-    yield f"#define {prefix}_ZERO_POINT ({tensor.quantization.zero_point[0]})\n"
+    scale = grid.scale[0] if grid and len(grid.scale) else 1
+    zero_point = grid.zero_point[0] if grid and len(grid.zero_point) else 0
+    yield f"#define {prefix}_SCALE {scale:.8e}f"
+    yield f"#define {prefix}_ZERO_POINT ({zero_point})\n"
 
 
 def _method(operator: str) -> str:
-    return _METHODS.get(operator) or operator.title().replace("_", "")
+    return _METHODS.get(operator) or re.sub(r"[^A-Za-z0-9]", "", operator.title())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 
 from mpplanner.errors import ExportError, ModelError
 from mpplanner.export import NOT_WRITTEN
-from mpplanner.export.tflite import micro, sizing
-from mpplanner.files import StrPath, write_atomically
+from mpplanner.export.tflite import c_source, micro, sizing
+from mpplanner.files import StrPath, check_writable, write_atomically
 from mpplanner.formats.encoding import encode
 from mpplanner.formats.flatbuffer import MalformedError, decode
 from mpplanner.formats.tflite import schema
@@ -39,9 +40,20 @@ class Rewritten:
     file_bytes: tuple[int, int]
     arena_bytes: tuple[int, int]
     was_run: bool
+    companions: tuple[Path, ...] = ()  # the header of C source
+
+    def saved_as(self, path: Path) -> Rewritten:
+        """A copy of the file, or C source and its header, as the suffix says."""
+        check_destination(path)
+        data = self.path.read_bytes()
+        is_c = path.suffix.lower() in c_source.SUFFIXES
+        files = c_source.files(data, self.arena_bytes[1], path) if is_c else {path: data}
+        first, *others = (write_atomically(name, content) for name, content in files.items())
+        return replace(self, path=first, companions=tuple(others))
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"path": str(self.path)}
+        paths = {"path": str(self.path), "companions": list(map(str, self.companions))}
+        return asdict(self) | paths
 
     def __str__(self) -> str:
         sizes = "file {:,} to {:,} B, arena {:,} to {:,} B".format(
@@ -50,7 +62,25 @@ class Rewritten:
         check = (
             "Its outputs in TFLite Micro are identical." if self.was_run else micro.NOT_INSTALLED
         )
-        return f"Wrote {self.path}: {sizes}. {check}"
+        names = " and ".join(map(str, (self.path, *self.companions)))
+        return f"Wrote {names}: {sizes}. {check}"
+
+
+def check_destination(path: Path) -> None:
+    """C source may only replace ours: a firmware's own files have just such names."""
+    path = Path(os.path.expanduser(path))
+    if path.suffix.lower() not in (".tflite", *c_source.SUFFIXES):
+        raise ExportError(
+            f"{path} names no format that a rewritten model has. "
+            f"End its name with .tflite, or with {', '.join(c_source.SUFFIXES)} for C source."
+        )
+    check_writable(path.parent)
+    for each in (path, path.with_suffix(".h")) if path.suffix.lower() in c_source.SUFFIXES else ():
+        if os.path.lexists(each) and not c_source.is_unchanged(each, path):
+            raise ExportError(
+                f"The C source would replace {each}, which mpplanner did not write as it stands. "
+                "Choose another name, or move that file elsewhere."
+            )
 
 
 def rewrite(original: Path, tpc: TargetPlatformCapabilities, path: StrPath) -> Rewritten:
