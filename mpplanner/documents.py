@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,10 +18,33 @@ from mpplanner.errors import MPPlannerError
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # What the parsers, and YAML's constructors for tagged values, raise.
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, RecursionError, yaml.YAMLError)
+# What YAML reads as another number than a person does: 010 is 8, 1:30 is 90, and layer 1.10 is 1.1.
+_MISREAD = re.compile(r"0[\d_]+|.*:.*|\d+\.\d+0")
+# Causes that an editor does not show, and that the parsers do not name.
+_UNSEEN = {
+    "\xa0": "has a no-break space. Type a plain space",
+    r"^ *\t": "is indented with a tab. YAML takes only spaces",
+    r"\r(?!\n)": "ends in a bare carriage return. Save the file with LF or CRLF",
+    "^```": "is a Markdown fence. Remove it",
+}
 
 
-def read_document(path: Path, error: type[MPPlannerError]) -> Any:
-    """The suffix tells the language, which by default is YAML. A repeated key is a fault."""
+class _TypedLoader(_Loader):
+    def number(self, node: yaml.ScalarNode) -> Any:
+        if _MISREAD.fullmatch(node.value):
+            return node.value
+        return _Loader.yaml_constructors[node.tag](self, node)
+
+
+_TypedLoader.add_constructor("tag:yaml.org,2002:int", _TypedLoader.number)
+_TypedLoader.add_constructor("tag:yaml.org,2002:float", _TypedLoader.number)
+
+
+def read_document(path: Path, error: type[MPPlannerError], as_typed: bool = False) -> Any:
+    """The suffix tells the language, which by default is YAML. A repeated key is a fault.
+
+    With `as_typed`, a number that YAML would alter stays text.
+    """
     language = {".json": "JSON", ".toml": "TOML"}.get(path.suffix.lower(), "YAML")
     try:
         with path.open("rb") as stream:
@@ -32,14 +56,15 @@ def read_document(path: Path, error: type[MPPlannerError]) -> Any:
         text = _decoded(raw)
         if language == "YAML":
             _check_yaml(text, path, error)
-            return yaml.load(text, _Loader)
+            return yaml.load(text, _TypedLoader if as_typed else _Loader)
         is_toml = language == "TOML"
         data = tomllib.loads(text) if is_toml else json.loads(text, object_pairs_hook=_mapping)
     except UnicodeError:
         raise error(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
     except _FAULTS as fault:
         detail = " ".join(str(fault).replace('in "<unicode string>",', "at").split())
-        raise error(f"{path} is not valid {language}: {detail[:400]}") from None
+        hint = _unseen_cause(text, language)
+        raise error(f"{path} is not valid {language}: {detail[:400]}{hint}") from None
     _check_plain(data, path, error)
     return data
 
@@ -47,6 +72,15 @@ def read_document(path: Path, error: type[MPPlannerError]) -> Any:
 def plain_key(key: object) -> str:
     """`Reserved-RAM` and `reserved_ram` are one key."""
     return str(key).lower().replace("-", "_")
+
+
+def _unseen_cause(text: str, language: str) -> str:
+    for pattern, cause in _UNSEEN.items():
+        found = re.search(pattern, text, re.MULTILINE)
+        if found and (language == "YAML" or "YAML" not in cause):
+            line = text.count("\n", 0, found.start()) + 1
+            return f" (Line {line} {cause}.)"
+    return ""
 
 
 def _decoded(raw: bytes) -> str:

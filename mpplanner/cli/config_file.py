@@ -95,7 +95,7 @@ def _read(path: Path) -> dict[Any, Any]:
 
     if path.suffix.lower() not in (".toml", ".yaml", ".yml"):
         raise ArgumentError(f"--config takes a .toml or .yaml file, not {path}.")
-    data = read_document(path, ArgumentError)
+    data = read_document(path, ArgumentError, as_typed=True)
     if not isinstance(data, dict):
         raise ArgumentError(f"{path} must be a mapping with keys such as 'model' and 'target'.")
     return data
@@ -114,7 +114,7 @@ def _texts(key: str, value: Any, is_repeatable: bool, place: str) -> list[str]:
     if key == "input_shape" and isinstance(value, dict):
         return [f"{name}={_text(shape, place)}" for name, shape in value.items()]
     is_list = isinstance(value, list)
-    is_one_shape = key == "input_shape" and is_list and all(isinstance(n, int) for n in value)
+    is_one_shape = key == "input_shape" and is_list and all(str(n).isdecimal() for n in value)
     items = value if is_repeatable and is_list and not is_one_shape else [value]
     return [
         _rule(item, place) if key == "rule" and isinstance(item, dict) else _text(item, place)

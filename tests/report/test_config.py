@@ -38,7 +38,7 @@ rule: ["w1 weight_bits=4,2", {match: w*, weight_bits: 8}]
 
 def write(folder, name, text):
     (folder / "settings").mkdir(exist_ok=True)
-    (folder / "settings" / name).write_text(text)
+    (folder / "settings" / name).write_text(text, "utf-8")
     return f"settings/{name}"
 
 
@@ -76,6 +76,12 @@ def test_flags_win_and_their_rules_go_first(run, folder):
         ("a.yaml", "rules: [{match: , weight_bits: 4}]", "blank value"),
         ("a.yaml", "input_shape: {x: }", "blank value"),
         ("a.toml", 'out = " "', "blank value"),
+        ("a.yaml", "seed: 1\nweights:\xa04\nram: 4", "Line 2 has a no-break space"),
+        ("a.yaml", "rules:\n\t- w1", "Line 2 is indented with a tab"),
+        ("a.toml", "seed = 1\rweights = 4", "bare carriage return"),
+        ("a.toml", "```toml\nseed = 1\n```", "Line 1 is a Markdown fence"),
+        ("a.yaml", "weights: 1:30", "'1:30' is not understood"),
+        ("a.yaml", "rules: [{match: 1.10, weight_bits: 4}]", "1.10"),
         ("a.yaml", "accounting: paper", "paper"),
         ("a.yaml", "- weights", "must be a mapping"),
         ("a.yaml", "weights: !!python/name:os.getcwd", "not valid YAML"),
@@ -86,6 +92,13 @@ def test_flags_win_and_their_rules_go_first(run, folder):
 def test_bad_files(run, folder, name, text, message):
     result = run("size", "net.onnx", "--config", write(folder, name, text))
     assert result.status == 2 and message in result.err
+
+
+@pytest.mark.parametrize(("text", "size"), [("010000", 10000), ("0x4000", 16384), (".inf", None)])
+def test_numbers_mean_what_was_typed(run, folder, text, size):
+    config = write(folder, "a.yaml", f"weights: {text}")
+    result = run("size", "net.onnx", "--config", config, "--json").json
+    assert result["budget"]["weights_memory"] == size
 
 
 def test_a_missing_file(run, folder):
