@@ -11,6 +11,7 @@ sources:
     greedy_memory_planner.cc and each kernel's Init and Prepare, with the sizes that GCC gives
     their structures on x86-64
   scratch: tensorflow/tflite-micro 90b983c2b, tensorflow/lite/micro/kernels
+constants: {cmsis_nn: 0}
 runtime:
   # The package uses the recording allocator, which is the larger one, and is built with
   # support for compressed tensors, which lengthens some structures.

@@ -11,7 +11,11 @@ sources:
     tensorflow/tflite-micro 90b983c2b: micro_allocator.cc, micro_allocation_info.cc,
     greedy_memory_planner.cc and each kernel's Init and Prepare, with the sizes that
     arm-none-eabi-gcc gives their structures
-  scratch: ARM-software/CMSIS-NN 99f736a6, Source/*/arm_*_get_buffer_sizes_*.c
+  scratch: ARM-software/CMSIS-NN 4ab83cc, Source/*/arm_*_get_buffer_sizes_*.c
+  kernel_limits: >-
+    tensorflow/tflite-micro 90b983c2b, tensorflow/lite/micro/kernels (*.cc), and the
+    ARM-software/CMSIS-NN that it pins, 4ab83cc, Source (arm_*.c)
+  file_types: tensorflow/tflite-micro 90b983c2b, each kernel's Prepare and Eval
   container: >-
     An estimate that covers MLPerf Tiny's four files with their tensor names, less the min/max
     statistics that older converters leave in
@@ -84,6 +88,7 @@ storage:
   container_bytes: 512
   container_bytes_per_op: 896
 constants:
+  cmsis_nn: 1  # 0 in a build that has only the reference kernels
   dsp: 1  # 0 on a core without the DSP extension, such as a Cortex-M0+ or M3
   helium: 0  # 1 on a core with the M-profile vector extension, such as a Cortex-M55 or M85
 runtime:
@@ -120,15 +125,27 @@ ops:
     scratch:
       - padded_bytes
       - >-
-        0 if input_bits == 32 or depthwise else
+        0 if helium or input_bits == 32 or depthwise else
         4 * window * in_channels if input_bits == 16 else
         0 if window == 1 and padding == 0 and dilation == 1 and groups == 1 else
         4 * round_up(window * in_channels, 4)
       - >-
-        2 * window * in_channels
-        if depthwise and input_bits == 8 and in_channels == out_channels and dilation == 1
-        and (weight_bits == 4 or dsp and not (kernel_width == 3 and window == 9 and padding <= 1))
+        (496 * window if helium else 2 * window * in_channels)
+        if depthwise and input_bits == 8 and in_channels == out_channels and dilation == 1 and batch == 1
+        and (helium or weight_bits == 4 or dsp and not (kernel_width == 3 and window == 9 and padding <= 1))
         else 0
+      # Helium has a kernel for a single row. A depthwise convolution of one channel is run as an
+      # ordinary one, with a transposed copy of its kernel.
+      - >-
+        0 if not helium or input_bits == 32
+        or depthwise and not (in_channels == 1 and out_channels > 1 and input_bits + weight_bits == 16) else
+        8 * round_up(window * in_channels, 8) if input_bits == 16 else
+        weights * depthwise + (
+        0 if window == 1 and padding == 0 and dilation == 1 and groups == 1 else
+        (kernel_width + padding) * in_channels
+        if in_height * kernel_height * dilation_width * groups == 1 and stride_width * in_channels % 4 == 0
+        and round_up(padding, stride_width) + round_up(overhang - padding, stride_width) <= out_width * stride_width
+        else 4 * round_up(window * in_channels, 16))
   conv_transpose:
     requires: *not_hybrid
     restriction: *restriction
@@ -140,20 +157,24 @@ ops:
       - >-
         0 if input_bits == 32 else
         8 * output_elements if input_bits == 16 else
-        4 * round_up(window * in_channels, 4) if stride <= 2 and in_channels > 16 else
-        4 * ((in_width - 1) * stride + max(kernel_width, stride)) * out_channels
-        * max(kernel_height, stride)
+        4 * round_up(window * in_channels, 16 if helium else 4) if stride <= 2 and in_channels > 16 else
+        4 * ((in_width - 1) * stride_width + max(kernel_width, stride_height)) * out_channels
+        * max(kernel_height, stride_height)
       - weights if input_bits == 8 and stride <= 2 and in_channels > 16 else 0
   linear:
     requires: (input_bits == 32) == (weight_bits == 32)
     restriction: a kernel that is float only if the input is
     parameters: *parameters
     bookkeeping: 24 + 80
-    tables: 2 * round_up(4 * scales, 16) if scales > 1 else 0
+    # Helium keeps the sum of each output's weights, unless it runs the layer as a convolution.
+    tables: >-
+      (2 * round_up(4 * scales, 16) if scales > 1 else 0)
+      + (round_up(4 * out_channels, 16)
+      if helium and input_bits == 8 and weight_bits == 8 and (output_rank <= 2 or depth % 4) else 0)
     scratch:
       - >-
         8 * out_channels
-        if rank > 2 and input_bits == 8 and weight_bits == 8 and scales == 1 and depth % 4 == 0
+        if output_rank > 2 and input_bits == 8 and weight_bits == 8 and scales == 1 and depth % 4 == 0
         else 0
   matmul: &matmul
     bookkeeping: 4 + 48 + 48 + 32
@@ -161,6 +182,7 @@ ops:
     tables: >-
       (64 + round_up(left_elements * input_bits / 8, 16)) * left_transposed
       + (64 + round_up(right_elements * weight_bits / 8, 16)) * (1 - right_transposed)
+    scratch: 4 * out_channels if helium and input_bits == 8 else 0
   einsum: *matmul
   embedding: {bookkeeping: 16 + 32}
   lstm:
@@ -173,11 +195,12 @@ ops:
       - *gate
   SVDF:
     bookkeeping: 12 + 48
+    tables: round_up(4 * (constant_elements // in_channels), 16) if helium and input_bits == 8 else 0
     scratch: [4 * (constant_elements // in_channels) * positions, 4 * output_elements if input_bits < 32 else 0]
   avg_pool:
     container: *pad_container
     bookkeeping: 40 + 48
-    scratch: [padded_bytes, 4 * in_channels if dsp and input_bits < 32 else 0]
+    scratch: [padded_bytes, 4 * in_channels if dsp and not helium and input_bits < 32 else 0]
   L2_POOL_2D: {bookkeeping: 40 + 32}
   max_pool: {container: *pad_container, bookkeeping: 40 + 48, scratch: padded_bytes}
   mean: &mean
@@ -260,3 +283,281 @@ ops:
   RANK: *absent
   RANGE: *absent
   ONE_HOT: *absent
+# Where a kernel fails. Most of these return OK, with wrong outputs. A `remedy` is how export writes
+# the op instead; without one, the widths at which it fails are not offered.
+kernel_limits:
+  groups:
+    operators: [CONV_2D]
+    when: cmsis_nn and groups > 1 and (weight_bits == 4 or input_bits == 16)
+    case: groups with 4-bit weights or 16-bit activations
+    source: arm_convolve_s4.c, arm_convolve_s16.c
+    avoidable: true
+  groups_without_bias:
+    operators: [CONV_2D]
+    when: cmsis_nn and groups > 1 and input_bits == 8 and not has_bias
+    case: groups without a bias
+    source: arm_convolve_s8.c
+    avoidable: true
+  long_convolution:
+    operators: [CONV_2D]
+    when: >-
+      cmsis_nn and input_bits == 8 and not (window == 1 and dilation == 1 and groups == 1)
+      and max(max(in_width, in_height), max(in_channels, out_channels)) > 65535
+    case: an 8-bit convolution with a side or channel count over 65,535
+    source: arm_convolve_s8.c, arm_convolve_s4.c
+  deep_convolution:
+    operators: [CONV_2D]
+    when: >-
+      cmsis_nn and not helium and input_bits < 32 and out_width * out_height % 2
+      and (input_bits == 16 or window > 1 or dilation > 1 or groups > 1)
+      and window * depth > (262143 if dsp else 65535)
+    case: so many weights for one output
+    source: arm_convolve_s8.c, arm_convolve_s4.c, arm_convolve_s16.c, col_count
+  odd_wide_convolution:
+    operators: [CONV_2D]
+    when: >-
+      cmsis_nn and dsp and not helium and input_bits == 16 and bias_bits == 64 and out_channels % 2
+      and out_width * out_height > 1 and window * depth > 512 and window * depth % 4
+    case: >-
+      16-bit activations with an odd number of outputs, each with over 512 weights that are no
+      multiple of 4
+    source: arm_nn_mat_mult_kernel_s16.c
+  short_accumulator:
+    operators: [CONV_2D]
+    when: >-
+      cmsis_nn and input_bits == 16 and largest_sum >= 2147483648
+      and (bias_bits < 64 or not helium and out_width * out_height % 2)
+    case: a 16-bit convolution whose sums need more than 32 bits
+    source: arm_convolve_s16.c
+    avoidable: true
+  single_row:
+    operators: [CONV_2D, DEPTHWISE_CONV_2D]
+    when: >-
+      cmsis_nn and helium and input_bits == 8 and weight_bits == 8 and overhang != 0
+      and in_height * kernel_height * dilation_width * groups == 1 and (window > 1 or dilation > 1)
+      and stride_width * in_channels % 4 == 0 and (out_channels > 1 or not depthwise)
+      and (overhang < 0
+      or round_up(padding, stride_width) + round_up(overhang - padding, stride_width) <= out_width * stride_width
+      and ((overhang - padding - 1) % stride_width or overhang % 2 and overhang > 1 and stride_width > 1))
+    case: a strided convolution of one row whose windows do not end where the row does
+    source: arm_convolve_1_x_n_s8.c
+    remedy: unpadded
+  single_row_4_bits:
+    operators: [CONV_2D]
+    when: >-
+      cmsis_nn and helium and weight_bits == 4 and overhang != 0
+      and in_height * kernel_height * dilation_width * groups == 1 and (window > 1 or dilation > 1)
+      and stride_width * in_channels % 4 == 0 and (in_channels % 2 or overhang < -1
+      or round_up(padding, stride_width) + round_up(overhang - padding, stride_width) > out_width * stride_width)
+    case: 4-bit weights on one row that is very short, is not read to its end, or has odd channels
+    source: arm_convolve_1_x_n_s4.c
+    avoidable: true
+  odd_depthwise:
+    operators: [DEPTHWISE_CONV_2D]
+    when: >-
+      cmsis_nn and weight_bits == 4 and in_channels % 2
+      and (out_channels > in_channels or dilation > 1 or batch > 1)
+    case: 4-bit weights on an odd number of channels, with a multiplier, a dilation or a batch
+    source: arm_depthwise_conv_s4.c
+    avoidable: true
+  odd_depthwise_on_helium:
+    operators: [DEPTHWISE_CONV_2D]
+    when: cmsis_nn and helium and weight_bits == 4 and in_channels % 2
+    case: 4-bit weights on an odd number of channels
+    source: arm_depthwise_conv_s4_opt.c, as GCC 12.2 builds it and QEMU runs it
+    avoidable: true
+  long_depthwise:
+    operators: [DEPTHWISE_CONV_2D]
+    when: >-
+      cmsis_nn and input_bits < 32
+      and (max(in_width, in_height) > 32768 or max(out_channels, window) > 65535)
+      and not (input_bits == 8 and dilation == 1 and batch == 1 and max(out_channels, window) <= 65535
+      and (helium and in_channels == out_channels or weight_bits == 8 and (
+      in_channels > 1 and out_channels % (4 * in_channels) == 0
+      or in_channels == out_channels and window == 9 and kernel_width == 3)))
+    case: a depthwise convolution with a side over 32,768
+    source: arm_depthwise_conv_s8.c and its siblings, base_idx_x and base_idx_y
+  depthwise_without_bias:
+    operators: [DEPTHWISE_CONV_2D]
+    when: >-
+      cmsis_nn and helium and input_bits == 8 and not has_bias and in_channels > 124
+      and in_channels == out_channels and dilation == 1 and batch == 1
+    case: a depthwise convolution of over 124 channels without a bias
+    source: arm_depthwise_conv_s8_opt.c, arm_depthwise_conv_s4_opt.c
+    avoidable: true
+  short_bias:
+    operators: [DEPTHWISE_CONV_2D, TRANSPOSE_CONV]
+    when: input_bits == 16 and bias_bits == 32
+    case: 16-bit activations with a 32-bit bias
+    source: depthwise_conv.cc, transpose_conv.cc
+    avoidable: true
+  short_dense_bias:
+    operators: [FULLY_CONNECTED]
+    when: cmsis_nn and input_bits == 16 and bias_bits == 32
+    case: 16-bit activations with a 32-bit bias
+    source: cmsis_nn/fully_connected.cc, EvalQuantizedInt16
+    avoidable: true
+  dense_scales:
+    operators: [FULLY_CONNECTED]
+    when: scales > 1 and (weight_bits == 4 or cmsis_nn and input_bits == 16)
+    case: a scale for each output with 4-bit weights or 16-bit activations
+    source: fully_connected.cc, Prepare
+    avoidable: true
+  kernel_zero_point:
+    operators: [CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED]
+    when: asymmetric_kernel
+    case: a kernel with a zero point
+    source: conv.cc and its siblings, fully_connected_common.cc
+    avoidable: true
+  transposed_padding:
+    operators: [TRANSPOSE_CONV]
+    when: >-
+      cmsis_nn and input_bits == 8 and (stride > 2 or in_channels <= 16)
+      and (padding_height % stride_height or padding_height > in_height * stride_height
+      or out_height + padding_height < in_height * stride_height
+      or out_height + padding_height > (in_height - 1) * stride_height + max(kernel_height, stride_height)
+      or out_width + padding_width > (in_width - 1) * stride_width + max(kernel_width, stride_width))
+    case: a transposed convolution whose padding at the top or bottom is no multiple of the stride
+    source: arm_transpose_conv_s8.c
+    remedy: unpadded
+  transposed_scratch:
+    operators: [TRANSPOSE_CONV]
+    when: >-
+      cmsis_nn and input_bits == 8 and (stride > 2 or in_channels <= 16)
+      and stride_width > max(kernel_width, stride_height)
+    case: a transposed convolution whose stride along a row exceeds its kernel and its other stride
+    source: arm_transpose_conv_get_buffer_sizes_s8.c, which asks for too little
+  long_transposed:
+    operators: [TRANSPOSE_CONV]
+    when: >-
+      cmsis_nn and input_bits == 8 and stride <= 2 and in_channels > 16
+      and max(max(out_width, out_height), max(out_channels, window * in_channels)) > 65535
+    case: an 8-bit transposed convolution with a side over 65,535
+    source: arm_transpose_conv_wrapper_s8.c, arm_convolve_s8.c
+  transposed_activation:
+    operators: [TRANSPOSE_CONV]
+    when: cmsis_nn and input_bits < 32 and clamps
+    case: a transposed convolution with a fused activation
+    source: cmsis_nn/transpose_conv.cc, CalculateOpData
+    remedy: clamp_apart
+  transposed_without_bias:
+    operators: [TRANSPOSE_CONV]
+    when: cmsis_nn and input_bits == 16 and not has_bias
+    case: 16-bit activations without a bias
+    source: cmsis_nn/transpose_conv.cc, CalculateOpData
+    avoidable: true
+  transpose_axes:
+    operators: [TRANSPOSE]
+    when: rank > (4 if cmsis_nn and input_bits == 8 else 5)
+    case: a transpose of so many axes
+    source: cmsis_nn/transpose.cc, TransposeEvalInt8
+    avoidable: true
+  transpose_of_matrices:
+    operators: [TRANSPOSE]
+    when: >-
+      cmsis_nn and input_bits == 8 and (rank == 2 or helium and rank == 4 and fixed_axes >= 2)
+      and (fixed_axes == rank or in_channels > (9362 if helium else 65535)
+      or (batch if rank == 2 else in_width) > 65535)
+    case: a transpose of the last two axes that are very long, or one that moves no axis
+    source: arm_transpose_s8.c, arm_transpose_s8_nhcw
+    remedy: three_axes
+  pad_axes:
+    operators: [PAD, PADV2]
+    when: rank > (4 if cmsis_nn and input_bits == 8 else 5)
+    case: padding of so many axes
+    source: cmsis_nn/pad.cc, PadEvalInt8
+    avoidable: true
+  extremum_axes:
+    operators: [MAXIMUM, MINIMUM]
+    when: cmsis_nn and output_rank > 4
+    case: more than 4 axes
+    source: cmsis_nn/maximum_minimum.cc, FillVariableShape
+    avoidable: true
+  extremum_of_rows:
+    operators: [MAXIMUM, MINIMUM]
+    when: cmsis_nn and input_bits == 8 and spreads_rows
+    case: an operand that has one value for each row
+    source: arm_maximum_s8.c, arm_minimum_s8.c
+    remedy: merged_axes
+  four_axes:
+    operators: [STRIDED_SLICE, PRELU, L2_NORMALIZATION]
+    when: rank > 4
+    case: more than 4 axes
+    source: strided_slice_common.cc, prelu.cc, l2norm.cc
+  product_axes:
+    operators: [BATCH_MATMUL]
+    when: output_rank > (4 if cmsis_nn else 5)
+    case: a product of so many axes
+    source: batch_matmul.cc, Prepare
+  scaled_integers:
+    operators: [ADD, SUB, DIV]
+    when: output_bits == 32 and has_scale
+    case: 32-bit integers with a scale
+    source: add_common.cc, sub_common.cc, div.cc
+    avoidable: true
+  many_parts:
+    operators: [CONCATENATION]
+    when: operands > 11
+    case: more than 10 inputs
+    source: concatenation.cc, kMaxInputNum
+    avoidable: true
+  unequal_parts:
+    operators: [CONCATENATION, REDUCE_MAX, REDUCE_MIN]
+    when: rescales
+    case: inputs and an output that differ in scale or zero point
+    source: concatenation.cc, reduce_common.cc
+    avoidable: true
+  computed_settings:
+    operators: [PAD, PADV2, TRANSPOSE, STRIDED_SLICE, SPLIT, EXPAND_DIMS, BROADCAST_TO,
+                RESIZE_BILINEAR, RESIZE_NEAREST_NEIGHBOR]
+    when: computed_settings
+    case: sizes or axes that are worked out as the model runs
+    source: each kernel's Prepare
+# Operators that are not listed, such as RESHAPE, move bytes of any type.
+file_types:
+  - operators: &weighted [CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED, BATCH_MATMUL,
+                          UNIDIRECTIONAL_SEQUENCE_LSTM]
+    inputs: [float32]
+    kernels: [float32]
+  - {operators: *weighted, inputs: [int8], kernels: [int8]}
+  - operators: [CONV_2D, DEPTHWISE_CONV_2D, TRANSPOSE_CONV, FULLY_CONNECTED, UNIDIRECTIONAL_SEQUENCE_LSTM]
+    inputs: [int16]
+    kernels: [int8]
+  - {operators: [CONV_2D, DEPTHWISE_CONV_2D, FULLY_CONNECTED], inputs: [int8], kernels: [int4]}
+  - {operators: [PRELU], inputs: [float32], kernels: [float32]}
+  - {operators: [PRELU], inputs: [int8, int16], kernels: [int8]}
+  - {operators: [BATCH_MATMUL], inputs: [int16], kernels: [int16]}
+  - operators: [CEIL, COS, EXP, FLOOR, FLOOR_DIV, FLOOR_MOD, L2_POOL_2D, LOG, NEG, ROUND, SIN, SQRT, SQUARE]
+    inputs: [float32]
+  - operators: [ADD_N, BATCH_TO_SPACE_ND, CUMSUM, DEPTH_TO_SPACE, ELU, EMBEDDING_LOOKUP, GATHER,
+                GATHER_ND, HARD_SWISH, L2_NORMALIZATION, LOG_SOFTMAX, MIRROR_PAD, REDUCE_MAX,
+                REDUCE_MIN, RESIZE_BILINEAR, RSQRT, SPACE_TO_BATCH_ND, SPACE_TO_DEPTH, SVDF]
+    inputs: [float32, int8]
+  - operators: [ABS, AVERAGE_POOL_2D, EXPAND_DIMS, LEAKY_RELU, LOGISTIC, MAX_POOL_2D, MEAN, RELU,
+                RELU6, RESIZE_NEAREST_NEIGHBOR, SELECT_V2, SOFTMAX, SUM, TANH, TRANSPOSE]
+    inputs: [float32, int8, int16]
+  - {operators: [DIV, FILL], inputs: [float32, int8, int32]}
+  - operators: [ADD, DYNAMIC_UPDATE_SLICE, MUL, PAD, PADV2, SPLIT, SPLIT_V, SQUARED_DIFFERENCE, SUB, UNPACK]
+    inputs: [float32, int8, int16, int32]
+  - {operators: [SLICE, STRIDED_SLICE], inputs: [float32, int8, int16, int32, bool]}
+  - {operators: [MAXIMUM, MINIMUM, PACK], inputs: [float32, int8, int16, int32, int64]}
+  - {operators: [CONCATENATION], inputs: [float32, int8, int16, int32, int64, bool]}
+  - {operators: [REVERSE_V2], inputs: [float32, int8, uint8, int16, int32, int64, bool]}
+  - {operators: [ZEROS_LIKE], inputs: [float32, int8, int32, int64]}
+  - {operators: [LOGICAL_AND, LOGICAL_OR, LOGICAL_NOT, REDUCE_ALL], inputs: [bool]}
+  - operators: [EQUAL, NOT_EQUAL, GREATER, GREATER_EQUAL, LESS, LESS_EQUAL]
+    inputs: [float32, int8, int32, int64]
+    outputs: [bool]
+  - {operators: [EQUAL, NOT_EQUAL], inputs: [bool]}
+  - {operators: [GREATER], inputs: [int16], outputs: [bool]}
+  - {operators: [ARG_MAX, ARG_MIN], inputs: [float32, int8], outputs: [int32]}
+  - {operators: [SOFTMAX], inputs: [int8], outputs: [int16]}
+  - {operators: [EMBEDDING_LOOKUP], inputs: [int8], outputs: [float32]}
+  - operators: [CAST]
+    inputs: [float32, int8, int16, int32, uint32, bool]
+    outputs: [float32, int8, int16, int32, uint32]
+  - {operators: [DEQUANTIZE], inputs: [int8, uint8, int16], outputs: [float32]}
+  - {operators: [QUANTIZE], inputs: [float32, int32], outputs: [int8, int16]}
+  - {operators: [QUANTIZE], inputs: [int8, int16], outputs: [int8, int16, int32]}
+  - {operators: [QUANTIZE], inputs: [int8], outputs: [uint8]}
+  - {operators: [QUANTIZE], inputs: [uint8], outputs: [int8]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from mpplanner.hardware.choices import (
     operator_set,
 )
 from mpplanner.hardware.fusing import Fusion, fuse
+from mpplanner.hardware.kernel_limits import with_detours
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.ruling import apply_rules, nearest_base
 from mpplanner.hardware.schema import ActivationSpec, TargetPlatformCapabilities, WeightSpec
@@ -47,7 +49,8 @@ def find_candidates(
         values=values,
     )
     ruled = apply_rules(offered, rules)
-    return _with_legal_bases(replace(ruled, forbidden=tuple(_forbidden(ruled))))
+    legal = _with_legal_bases(replace(ruled, forbidden=tuple(_forbidden(ruled))))
+    return _within_kernel_limits(legal)
 
 
 def _weight_choices(
@@ -208,6 +211,20 @@ def _forbidden(candidates: Candidates) -> Iterable[Widths]:
                 possible = all(bits in candidates.choices[name].bits for name, bits in pairs)
                 if pairs and possible and len(set(pairs)) == len(set(names)):
                     yield dict(pairs)
+
+
+def _within_kernel_limits(candidates: Candidates) -> Candidates:
+    """Forbid the widths that a kernel gets wrong. Where that would leave none, record the limit."""
+    candidates, uses = with_detours(candidates)
+    for use in uses:
+        if failing := use.forbidden():
+            with contextlib.suppress(TargetError):
+                narrower = replace(candidates, forbidden=(*candidates.forbidden, *failing))
+                narrower = _with_legal_bases(narrower)
+                if narrower.is_legal(narrower.base_widths):
+                    candidates = narrower
+    broken = ((use.origin, limit) for use in uses for limit in use.broken(candidates.base_widths))
+    return replace(candidates, broken=tuple(broken))
 
 
 def _with_legal_bases(candidates: Candidates) -> Candidates:

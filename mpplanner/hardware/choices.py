@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.tflite.conversion.parts import Detour
 from mpplanner.graph.model import Graph, Node, Tensor
 from mpplanner.graph.ops import is_depthwise, is_global_pool
 from mpplanner.hardware.fusing import Fusion
+from mpplanner.hardware.op_costs import KernelLimit
 from mpplanner.hardware.schema import (
     ActivationSpec,
     OperatorSet,
@@ -69,6 +71,8 @@ class Candidates:
     activations: tuple[ActivationChoice, ...]
     forbidden: tuple[Widths, ...] = ()  # widths that must not all be chosen together
     values: Callable[[str], Any] | None = None  # a constant's array, for sizes that depend on it
+    detours: frozenset[Detour] = frozenset()  # what export writes another way, for a kernel's sake
+    broken: tuple[tuple[Node, KernelLimit], ...] = ()  # limits that no choice of widths avoids
 
     @cached_property
     def choices(self) -> Mapping[str, Choice]:

@@ -25,6 +25,8 @@ OP_VARIABLES: Mapping[str, str] = {
     "output_bytes": "Bytes of the output.",
     "constant_elements": "Elements of the real constants that are neither kernel nor bias.",
     "rank": "Axes of the input.",
+    "output_rank": "Axes of the output.",
+    "batch": "Length of the input's first axis.",
     "in_channels": "Channels of the input.",
     "out_channels": "Channels of the output.",
     "in_width": "Length of the input's last spatial axis.",
@@ -44,8 +46,13 @@ OP_VARIABLES: Mapping[str, str] = {
     "stride_height": "The stride along the axis before it.",
     "dilation": "The largest dilation.",
     "padding": "The largest padding at the start of an axis.",
+    "dilation_width": "The dilation along the last axis.",
+    "padding_width": "The padding at the start of the last axis.",
+    "padding_height": "The padding at the start of the axis before it.",
+    "overhang": "By how much a row of windows exceeds the input; below 0 if it stops short.",
     "padded_bytes": "Bytes of the padded input, if the padding is neither none nor 'same'; else 0.",
     "magnification": "The factor by which a resize widens; between corners if it aligns them.",
+    "height_magnification": "The same for its height.",
     "interpolates_centres": "1 for a linear resize with half-pixel coordinates.",
     "groups": "Groups of a convolution.",
     "depthwise": "1 for a depthwise convolution.",
@@ -63,6 +70,23 @@ OP_VARIABLES: Mapping[str, str] = {
     "operands": "Inputs and outputs, constants included.",
     "converted": "1 if the model is not yet in the runtime's own file format.",
     "exported": "1 if it is counted as the file that export writes, or is a file like that.",
+}
+_COSTS_ONLY = (
+    "output_levels input_bytes output_bytes padded_bytes kernel_bytes macs_per_cycle converted "
+    "exported"
+)
+# What the condition of a kernel's limit may name. It is about one operator of a .tflite file.
+LIMIT_VARIABLES: Mapping[str, str] = {
+    **{name: text for name, text in OP_VARIABLES.items() if name not in _COSTS_ONLY.split()},
+    "bias_bits": "Width of the bias; 0 without one.",
+    "clamps": "1 if it has a fused activation that the range of its output does not imply.",
+    "has_scale": "1 if the file gives its output a scale.",
+    "rescales": "1 if its real inputs and its output differ in scale or zero point.",
+    "asymmetric_kernel": "1 if the kernel has a zero point other than 0.",
+    "largest_sum": "The most that a 16-bit convolution sums for an output within its range.",
+    "computed_settings": "1 if integers such as its axes or padding are not constants.",
+    "fixed_axes": "Leading axes that a transpose leaves in place.",
+    "spreads_rows": "1 if an operand has one value for each of several rows of several positions.",
 }
 MODEL_VARIABLES: Mapping[str, str] = {
     "tensors": "Tensors that the runtime sees, constants included.",

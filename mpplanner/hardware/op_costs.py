@@ -2,9 +2,27 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Annotated
 
+from pydantic import AfterValidator, Field
+
+from mpplanner.errors import suggestion
+from mpplanner.formats.tflite import schema
+from mpplanner.formats.tflite.conversion.parts import Remedy
 from mpplanner.hardware.records import Formula, Formulas, Record
+
+
+def _among(known: tuple[str, ...], what: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"{name!r} is not {what} of TFLite.{suggestion(name, known)}")
+        return name
+
+    return AfterValidator(check)
+
+
+_Operators = tuple[Annotated[str, _among(schema.OPERATORS, "an operator")], ...]
+_Types = tuple[Annotated[str, _among(schema.TYPES, "a type")], ...]
 
 
 class OpCosts(Record):
@@ -36,3 +54,23 @@ class OpCosts(Record):
     )
     startup: Formula | None = Field(default=None, description="Replaces the runtime's op_startup.")
     cycles: Formula | None = Field(default=None, description="Replaces macs / macs_per_cycle.")
+
+
+class KernelLimit(Record):
+    """A case that the runtime's kernel for some operators of a .tflite file gets wrong."""
+
+    operators: _Operators = Field(min_length=1)
+    when: Formula = Field(description="If this is not 0, the kernel fails.")
+    case: str = Field(description='`when` in words, to follow "cannot compute".')
+    source: str = Field(default="", description="The file and function at fault.")
+    remedy: Remedy | None = Field(default=None, description="How export writes it instead.")
+    avoidable: bool = Field(default=False, description="An int8 file from export never has it.")
+
+
+class FileTypes(Record):
+    """Types that some operators of a .tflite file may have. One entry that fits is enough."""
+
+    operators: _Operators = Field(default=(), description="If empty, all that no entry lists.")
+    inputs: _Types = Field(min_length=1, description="Of the first input that is data.")
+    outputs: _Types = Field(default=(), description="If empty, the input's own.")
+    kernels: _Types = Field(default=(), description="If empty, any.")

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from mpplanner.errors import suggestion
 from mpplanner.hardware import formula
 from mpplanner.hardware.device import Memory, Runtime, Speed
-from mpplanner.hardware.op_costs import OpCosts
+from mpplanner.hardware.op_costs import FileTypes, KernelLimit, OpCosts
 from mpplanner.hardware.records import Bits, BitsList, Bytes, Formula, OpKey, OpNames, Record
 
 SCHEMA_VERSION = 1
@@ -169,6 +169,12 @@ class TargetPlatformCapabilities(Record):
     ops: dict[OpKey, OpCosts] = Field(
         default_factory=dict, description="By op, or by the operator's name in a model's file."
     )
+    kernel_limits: dict[str, KernelLimit] = Field(
+        default_factory=dict, description="What its kernels get wrong, by a name for each case."
+    )
+    file_types: tuple[FileTypes, ...] = Field(
+        default=(), description="The types that it loads from a .tflite file; any if left out."
+    )
     constants: dict[str, float] = Field(default_factory=dict, description="For use in formulas.")
     memory: Memory = Field(default_factory=Memory)
     speed: Speed | None = Field(default=None, description="Without it, latency is not estimated.")
@@ -189,6 +195,8 @@ class TargetPlatformCapabilities(Record):
         yield "runtime.bookkeeping", runtime.bookkeeping, formula.MODEL_VARIABLES
         yield "runtime.startup", runtime.startup, formula.MODEL_VARIABLES
         yield "runtime.op_startup", runtime.op_startup, formula.OP_VARIABLES
+        for name, limit in self.kernel_limits.items():
+            yield f"kernel_limits.{name}.when", limit.when, formula.LIMIT_VARIABLES
         for op, costs in self.ops.items():
             for key, value in (vars(costs) | {"restriction": None}).items():
                 for text in filter(None, value if isinstance(value, tuple) else [value]):

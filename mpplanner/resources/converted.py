@@ -6,31 +6,24 @@ as the transposes around one. Every choice keeps its name, so the same widths ap
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from mpplanner.errors import first_few
-from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.formats.tflite.conversion import graphs, serializing
 from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Kernel, Refusal
-from mpplanner.formats.tflite.conversion.table import convert
-from mpplanner.graph.model import Graph
+from mpplanner.hardware import converting
 from mpplanner.hardware.choices import Candidates, WeightChoice, scale_count
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.hardware.schema import with_planned_arena
 
-FORMAT = "tflite"  # the one format whose file differs in its ops from the model
-_MOST_ELEMENTS = 2**30  # its sizes are 32-bit integers
+FORMAT = converting.FORMAT
 
 
 def conversion_of(candidates: Candidates) -> Conversion | None:
     """None if the target takes no such file, or if the model is a finished one."""
-    graph = candidates.graph
-    is_finished = isinstance(graph, PackagedGraph) or any(t.stored for t in graph.tensors.values())
-    if candidates.tpc.runtime.export != FORMAT or is_finished or _unfit_tensor(graph):
+    graph, conversion = candidates.graph, converting.convert_model(candidates)
+    if conversion is None:
         return None
-    ranges = {name: c.spec.fixed_range for c in candidates.activations for name in c.tensors}
-    conversion = convert(graph, (fusion.nodes for fusion in candidates.fusions), ranges)
     rescaled = (
         Refusal(graph.producers[choice.name], "the target rescales values that the file only moves")
         for choice in candidates.activations
@@ -48,7 +41,7 @@ def obstacle(candidates: Candidates) -> str | None:
         )
     if any(tensor.samples > 1 for tensor in candidates.graph.tensors.values()):
         return "A .tflite file is written for one sample at a time. Leave batch_size out."
-    if name := _unfit_tensor(candidates.graph):
+    if name := converting.unfit_tensor(candidates.graph):
         return f"A .tflite file cannot hold {name!r}, which is empty, huge or of unknown shape."
     conversion = conversion_of(candidates)
     if conversion is None or not conversion.refusals:
@@ -61,15 +54,6 @@ def obstacle(candidates: Candidates) -> str | None:
         f"This model cannot be written as TFLite. {first_few(faults)}. "
         "Replace those ops, or cut the model before them and do the rest in the firmware."
     )
-
-
-def _unfit_tensor(graph: Graph) -> str | None:
-    for node in graph.nodes:  # an estimated shape need not suit a later reshape
-        ends = (*node.inputs[:1], *node.outputs) if node.op == "reshape" else ()
-        if len({math.prod(graph.tensors[name].shape) for name in ends}) > 1:
-            return node.inputs[0]
-    computed = (x for x in graph.tensors.values() if not graph.is_constant(x.name))
-    return next((x.name for x in computed if not 0 < math.prod(x.shape) < _MOST_ELEMENTS), None)
 
 
 def as_converted(candidates: Candidates) -> Candidates:

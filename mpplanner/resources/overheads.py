@@ -126,14 +126,17 @@ class Overheads:
             return 0
         needed = self._about_model(runtime.startup, widths)
         sites = (*self.sites, *self._inner_sites)
-        untaken = sum(site.value(site.costs.tables or "0", widths) for site in sites)
-        requests = 0
-        for site in sites:
-            untaken -= site.value(site.costs.tables or "0", widths)
+        requests = [
+            runtime.scratch_startup * sum(s.value(text, widths) > 0 for text in s.costs.scratch)
+            for s in sites
+        ]
+        # An op that is prepared later has neither taken its tables nor requested its scratch.
+        total, untaken = sum(requests), [0.0] * len(sites)
+        for at, site in reversed(list(enumerate(sites))):
+            later = max((untaken[other] for other in self._followers[at]), default=0)
             borrowed = site.value(site.costs.startup or runtime.op_startup, widths)
-            needed = max(needed, math.ceil(borrowed + requests - untaken))
-            blocks = sum(site.value(text, widths) > 0 for text in site.costs.scratch)
-            requests += runtime.scratch_startup * blocks
+            needed = max(needed, math.ceil(borrowed + total - requests[at] - later))
+            untaken[at] = later + requests[at] + site.value(site.costs.tables or "0", widths)
         unused = self.packaged.unused_bytes if self.packaged else ()
         return max(needed - self._io_bookkeeping, sum(map(self._aligned, unused)))
 
@@ -154,6 +157,19 @@ class Overheads:
     def _inner_sites(self) -> tuple[Site, ...]:
         inner = self.packaged.inner if self.packaged else ()
         return tuple(self.storage.site(node, graph) for graph in inner for node in graph.nodes)
+
+    @cached_property
+    def _followers(self) -> list[list[int]]:
+        """For each site, some that are prepared after it in any order that the ops may be given."""
+        count = len(self.sites) + len(self._inner_sites)
+        if self.storage.candidates.tpc.runtime.order != "planned":
+            return [[at + 1] if at + 1 < count else [] for at in range(count)]
+        readers: dict[str, list[int]] = {}
+        for at, step in enumerate(self.steps):
+            for name in step.inputs:
+                readers.setdefault(name, []).append(at)
+        main = [[at for name in s.outputs for at in readers.get(name, ())] for s in self.steps]
+        return main + [[] for _ in self._inner_sites]
 
     def _aligned(self, size: float) -> int:
         return round_up(math.ceil(size), self.storage.candidates.tpc.storage.activation_alignment)

@@ -9,12 +9,12 @@ from functools import cached_property, partial
 
 from mpplanner.formats.packaged import ConvertedGraph
 from mpplanner.graph import ops
-from mpplanner.graph.model import Graph, Kind, Node
+from mpplanner.graph.model import Graph, Node
 from mpplanner.hardware import formula
 from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged, scale_count
 from mpplanner.hardware.op_costs import OpCosts
 from mpplanner.hardware.schema import TargetPlatformCapabilities
-from mpplanner.resources import layout
+from mpplanner.hardware.variables import roles, shape_variables
 from mpplanner.resources.terms import Term, fixed
 from mpplanner.units import whole_bytes
 
@@ -68,12 +68,7 @@ class Site:
     @cached_property
     def operands(self) -> Mapping[str, str]:
         """The tensors in each role; "" where there is none."""
-        node, product = self.node, self._product
-        data = next(iter(self.graph.variable_inputs(node)), node.input(0))
-        left, right = (product.left, product.right) if product else (data, "")
-        if self.graph.is_constant(left) and not self.graph.is_constant(right):
-            left, right = right, left
-        return {"input": left or data, "weight": right, "output": node.outputs[0]}
+        return roles(self.graph, self.node, self._product)
 
     def bits(self, role: str, widths: Widths) -> int:
         name = self.operands[role]
@@ -116,67 +111,7 @@ class Site:
 
     @cached_property
     def _shapes(self) -> Mapping[str, float]:
-        graph, node = self.graph, self.node
-        result = graph.tensors[self.operands["output"]]
-        data = graph.tensors[self.operands["input"] or result.name]
-        kernels = {kernel.name: kernel for kernel in ops.kernels(graph, node)}
-        kernel, biases = kernels.get(self.operands["weight"]), ops.biases(graph, node)
-        shape = graph.tensors[kernel.name].shape if kernel else ()
-        extent = tuple(node.attrs.get("kernel", ()))
-        in_channels, out_channels = (layout.channels(graph, t.name) for t in (data, result))
-        depth = in_channels
-        if kernel and node.op in ops.LAYERS:
-            ends = (kernel.out_axis, kernel.in_axis)
-            extent = tuple(n for axis, n in enumerate(shape) if axis not in ends)
-            depth = shape[kernel.in_axis]
-            out_channels = max(1, shape[kernel.out_axis]) if node.op == "linear" else out_channels
-        others = (n for n in node.inputs if graph.is_constant(n) and n not in (*kernels, *biases))
-        wide, narrow = layout.spatial(graph, data.name), layout.spatial(graph, result.name)
-        pads, strides = node.attrs.get("pads", ()), (1, 1, *node.attrs.get("strides", ()))
-        padded = _padded_positions(node, wide, extent, is_global=math.prod(narrow) == 1)
-        product = self._product or ops.Product(0, "", "")
-        sizes = {name: graph.tensors[name].elements for name in node.inputs if name}
-        states = (size for name, size in sizes.items() if graph.tensors[name].kind is Kind.STATE)
-        return {
-            "input_elements": data.elements,
-            "output_elements": result.elements,
-            "constant_elements": sum(t.elements for n in others if (t := graph.tensors[n]).is_real),
-            "rank": len(data.shape),
-            "in_channels": in_channels,
-            "out_channels": out_channels,
-            "in_width": wide[-1] if wide else 1,
-            "out_width": narrow[-1] if narrow else 1,
-            "in_height": math.prod(wide[:-1]),
-            "out_height": math.prod(narrow[:-1]),
-            "positions": result.elements // out_channels,
-            "flattened": layout.flattened(graph, data.name),
-            "part_channels": math.gcd(*(layout.channels(graph, n) for n in node.inputs[:-1] if n)),
-            "feeds_convolution": result.name not in graph.outputs
-            and all(reader.op == "conv" for reader in graph.consumers[result.name]),
-            "depth": depth,
-            "kernel_width": extent[-1] if extent else 1,
-            "kernel_height": math.prod(extent[:-1]),
-            "window": math.prod(extent),
-            "stride": max(strides),
-            "stride_width": strides[-1],
-            "stride_height": strides[-2],
-            "dilation": max(node.attrs.get("dilations", ()), default=1),
-            "padding": max(pads[: len(pads) // 2], default=0),
-            "padded_elements": data.samples * in_channels * padded,
-            "magnification": _magnification(node, wide, narrow),
-            "interpolates_centres": node.attrs.get("mode") == "linear"
-            and node.attrs.get("coordinates") == "half_pixel",
-            "groups": node.attrs.get("groups", 1),
-            "depthwise": node.attrs.get("depthwise") or ops.is_depthwise(graph, node),
-            "has_bias": bool(biases),
-            "weights": math.prod(shape) if kernel else 0,
-            "left_elements": sizes.get(product.left, 0),
-            "right_elements": sizes.get(product.right, 0),
-            "left_transposed": node.attrs.get("left_transposed", False),
-            "right_transposed": node.attrs.get("right_transposed", False),
-            "state_elements": max(states, default=out_channels * result.samples),
-            "macs": product.macs,
-            "operands": len([*filter(None, node.inputs), *node.outputs]),
+        return shape_variables(self.graph, self.node, self._product) | {
             "converted": not as_packaged(self.candidates.tpc, self.candidates.graph),
             "exported": self._is_exported,
         }
@@ -188,30 +123,6 @@ class Site:
         if packaged is None:
             return isinstance(self.graph, ConvertedGraph)
         return bool(packaged.offsets and self.graph.tensors[self.operands["output"]].stored)
-
-
-def _magnification(node: Node, wide: tuple[int, ...], narrow: tuple[int, ...]) -> float:
-    corner = node.attrs.get("coordinates") == "align_corners"
-    return (narrow[-1] - corner) / max(1, wide[-1] - corner) if wide and narrow else 1
-
-
-def _padded_positions(
-    node: Node, lengths: tuple[int, ...], extent: tuple[int, ...], is_global: bool
-) -> int:
-    """The input's positions once padded, or 0 if the padding is none or 'same'."""
-    pads, rank = tuple(node.attrs.get("pads", ())), len(lengths)
-    if node.op in ("max_pool", "avg_pool") and "pads" not in node.attrs and not is_global:
-        return math.prod(length + 2 for length in lengths)  # its window is not known: err large
-    if not any(pads) or node.op == "conv_transpose" or not len(pads) == 2 * rank == 2 * len(extent):
-        return 0
-    strides, dilations = (node.attrs.get(key, (1,) * rank) for key in ("strides", "dilations"))
-    totals = [
-        max(0, (math.ceil(length / stride) - 1) * stride + (size - 1) * dilation + 1 - length)
-        for length, size, stride, dilation in zip(lengths, extent, strides, dilations, strict=True)
-    ]
-    if pads == (*(total // 2 for total in totals), *(total - total // 2 for total in totals)):
-        return 0
-    return math.prod(length + pads[axis] + pads[rank + axis] for axis, length in enumerate(lengths))
 
 
 def _levels(site: Site, widths: Widths) -> int:

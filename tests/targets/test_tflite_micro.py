@@ -88,7 +88,7 @@ def test_what_the_runtime_refuses_is_named(micro, path):
     assert not micro.runs(path, 100_000)
     assert analysis.verdict == "unknown"
     assert ["no such op" in gap for gap in analysis.unsupported] == [True, False]
-    assert "float only if the input is" in analysis.unsupported[1]
+    assert "float32 with a kernel of int8" in analysis.unsupported[1]
 
 
 @pytest.mark.parametrize(

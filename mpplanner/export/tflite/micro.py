@@ -12,19 +12,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mpplanner.errors import ExportError
+from mpplanner.errors import ExportError, first_few
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import sizing
 from mpplanner.formats.tflite.conversion.parts import Conversion, Port
 from mpplanner.formats.tflite.conversion.serializing import Payload
 from mpplanner.formats.tflite.conversion.views import arranged, held_axes
 from mpplanner.graph import ops
+from mpplanner.hardware.candidates import find_candidates
 from mpplanner.hardware.loading import load_tpc
+from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.readers.tflite.reader import from_bytes
+from mpplanner.resources.gaps import kernel_gaps
 
 if TYPE_CHECKING:
     from mpplanner.export.job import Comparison, Job
 
 HOST = "tflm-host"  # the target that describes the package
+_BOARD = "tflm"
 NOT_INSTALLED = (
     "The file was not run, since TFLite Micro is not installed: pip install tflite-micro."
 )
@@ -74,6 +79,28 @@ def ample_arena(data: bytes) -> int:
     return 2 * sizing.arena_bytes(sizing.measure(data, load_tpc(HOST))) + _SPARE_ARENA
 
 
+def check_kernels(data: bytes, tpc: TargetPlatformCapabilities) -> None:
+    """The package runs reference kernels, so it cannot show what a board's get wrong.
+
+    A saved plan holds its own copy of its target, which may not state the limits of CMSIS-NN.
+    """
+    advice = "Replace those ops, or allow them other widths."
+    if not tpc.kernel_limits and "CMSIS-NN" in tpc.sources.get("scratch", ""):
+        board, advice = load_tpc(_BOARD), "Search again, and export the new plan."
+        stated = {
+            "kernel_limits": board.kernel_limits,
+            "constants": board.constants | tpc.constants,
+        }
+        tpc = tpc.model_copy(update=stated)
+    if not tpc.kernel_limits:
+        return
+    if gaps := kernel_gaps(find_candidates(from_bytes(data, "model").graph, tpc), advise=False):
+        raise ExportError(
+            f"{tpc.label} would get this file wrong. {first_few(list(map(str, gaps)))}. "
+            f"{NOT_WRITTEN} {advice}"
+        )
+
+
 def compare(
     data: bytes, conversion: Conversion, payloads: Mapping[str, Payload], job: Job
 ) -> tuple[Comparison | None, tuple[str, ...]]:
@@ -82,6 +109,7 @@ def compare(
 
     from mpplanner.export.comparing import Reference, samples_of
 
+    check_kernels(data, job.candidates.tpc)
     if not is_installed():
         return None, (NOT_INSTALLED,)
     graph = job.graph

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ from mpplanner.runnable.program import Values
 
 _LARGEST_INT8 = 127
 _MOST_COUNTS = {"int8": 2**29, "int16": 2**37}  # of a bias, by the type of the data
+_MOST_SUM = 1.5e9  # CMSIS-NN sums in 32 bits at the last of an odd number of positions
+# Below these scales of an 8-bit input, the runtime's fixed-point arithmetic breaks down.
+_FINEST_INPUT = {"LOGISTIC": 2**-27, "TANH": 2**-27, "SOFTMAX": 2**-25, "LOG_SOFTMAX": 2**-25}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,8 @@ class Filler:
         grid = self.plan.activations[operand.like]
         if grid.bits not in (8, 16) or not grid.signed or (grid.bits == 16 and grid.zero_point):
             raise _off_target(operand.like, "int8 or symmetric int16 activations")
-        scale, zero_point = float(grid.scale) * operand.stretch, int(grid.zero_point)
+        scale, zero_point = float(grid.scale), int(grid.zero_point)
+        scale = max(scale, self._finest_grids.get(scale, 0)) * operand.stretch
         if operand.fixed_range and grid.bits == 16:
             scale = operand.fixed_range[1] / 2**15
         elif operand.fixed_range:
@@ -73,11 +78,31 @@ class Filler:
             zero_point = grid.lowest - round(low / scale)
         return Payload(f"int{grid.bits}", b"", [scale], zero_point)
 
+    @cached_property
+    def _finest_grids(self) -> Mapping[float, float]:
+        """By the plan's scale, which all tensors of one grid have: the least that its readers take.
+
+        A grid is only so fine if its values are too small to move such a function's result.
+        """
+        finest: dict[float, float] = {}
+        for node in (operator.node for operator in self.conversion.operators):
+            data = self.conversion.operands[node.inputs[0]]
+            if node.source_op in _FINEST_INPUT and isinstance(data, Activation):
+                grid = self.plan.activations[data.like]
+                least = _FINEST_INPUT[node.source_op] if grid.bits == 8 else 0
+                finest[float(grid.scale)] = max(least, finest.get(float(grid.scale), 0))
+        return finest
+
     def _kernel(self, name: str, operand: Kernel) -> Payload:
         codes, scales = self._gains(operand) if operand.is_gain else self._coded(operand)
         fitting = np.maximum(scales, self._finest_scales(name, len(scales)))
+        fitting = np.maximum(fitting, self._summable_scales(name, codes, scales))
         by_channel = [-1 if axis == operand.axis else 1 for axis in range(codes.ndim)]
-        codes = np.round(codes * (scales / fitting).reshape(by_channel)).astype(np.int8).ravel()
+        steps = codes * (scales / fitting).reshape(by_channel)
+        if operand.axis == 0:  # each weight makes up for the rounding of the one before
+            sums = np.round(steps.reshape(len(steps), -1).cumsum(axis=1))
+            steps = np.diff(sums, prepend=0)
+        codes = np.round(steps).astype(np.int8).ravel()
         if operand.is_gain or not self.packs or self.plan.weights[operand.source].grid.bits != 4:
             return Payload("int8", codes.tobytes(), fitting.tolist())
         nibbles = np.pad(codes, (0, codes.size % 2)).view(np.uint8) & 0xF
@@ -107,6 +132,24 @@ class Filler:
             payload = self._activation(data)
             largest = np.abs(self._real(bias.source)).reshape(count, -1).max(axis=1)
             finest = np.maximum(finest, largest / payload.scales[0] / _MOST_COUNTS[payload.dtype])
+        return finest
+
+    def _summable_scales(self, kernel: str, codes: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """The least scales at which a 16-bit convolution sums any output in range within 32 bits.
+
+        They are finer than the plan's, unless hundreds of large weights and inputs pull one way.
+        """
+        finest = np.zeros(len(scales))
+        for node in (operator.node for operator in self.conversion.operators):
+            if node.source_op == "CONV_2D" and node.inputs[1] == kernel:
+                ends = (self.conversion.operands[n] for n in (node.inputs[0], node.outputs[0]))
+                data, result = (self._activation(x) for x in ends if isinstance(x, Activation))
+                positions = math.prod(self.conversion.operands[node.outputs[0]].shape[1:3])
+                if data.dtype == "int16" and positions % 2:
+                    sizes = np.abs(codes.astype(float)).reshape(len(codes), -1).sum(axis=1)
+                    reach = np.minimum(sizes * scales, result.scales[0] / data.scales[0])
+                    reach = reach.reshape(len(scales), -1).max(axis=1)
+                    finest = np.maximum(finest, reach * 2**15 / _MOST_SUM)
         return finest
 
     @cached_property

@@ -10,6 +10,7 @@ from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.file import ModelFile, Table, called_subgraphs
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Kind, Node, Parameter, Stored, Tensor
+from mpplanner.readers.tflite.facts import facts
 from mpplanner.readers.tflite.operators import Site, attributes, row_for
 
 _SOURCES = ("VAR_HANDLE", "CALL_ONCE")  # these have no input
@@ -33,7 +34,8 @@ def tensors_by_name(subgraph: Table) -> dict[str, Table]:
 
 def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Graph:
     """`callees` holds the subgraphs that this one may call, by their index in the file."""
-    names = tensor_names(subgraph)
+    entries = tensors_by_name(subgraph)
+    names = list(entries)
     written = {index for operator in subgraph.operators for index in operator.outputs}
     read = {index for operator in subgraph.operators for index in operator.inputs}
     computed = written | set(subgraph.inputs)
@@ -44,7 +46,7 @@ def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Gra
         if index in used
     }
     nodes = tuple(
-        _node(file, operator, position, names, tensors, callees)
+        _node(file, operator, position, names, tensors, entries, callees)
         for position, operator in enumerate(subgraph.operators)
     )
     effects = (n.outputs[0] for n in nodes if n.outputs[0] not in tensors)
@@ -85,6 +87,7 @@ def _node(
     position: int,
     names: list[str],
     tensors: Mapping[str, Tensor],
+    entries: Mapping[str, Table],
     callees: Mapping[int, Graph],
 ) -> Node:
     source_op = file.operator_name(operator)
@@ -106,6 +109,9 @@ def _node(
         attrs = attributes(row, site)
     except MalformedError as error:
         raise MalformedError(f"operator {name} cannot run: {error}") from None
+    if outputs:
+        given = [entries.get(each) for each in inputs]
+        attrs |= facts(file, source_op, attrs.get("activation", ""), given, entries[outputs[0]])
     called = called_subgraphs(operator)
     if called:
         attrs |= _inside(callees[index] for index in called)

@@ -72,6 +72,15 @@ def _pool(site: Site) -> Attrs:
     return _window(site, kernel, site.shape(0, 4), site.output) | {"kernel": kernel}
 
 
+def _resize(mode: str) -> Callable[[Site], Attrs]:
+    def attrs(site: Site) -> Attrs:
+        centres = "half_pixel" if site.options.get("half_pixel_centers") else "asymmetric"
+        corners = site.options.get("align_corners")
+        return {"mode": mode, "coordinates": "align_corners" if corners else centres}
+
+    return attrs
+
+
 def _linear(site: Site) -> Attrs:
     site.shape(0, *range(1, 9))
     site.shape(1, 2)
@@ -130,7 +139,6 @@ _PLAIN = {
     "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE",
     "norm": "L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION",
     "reduce": "REDUCE_PROD REDUCE_ANY REDUCE_ALL",
-    "resize": "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     "scatter": "SCATTER_ND DYNAMIC_UPDATE_SLICE",
     "compare": "LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL",
     "logical": "LOGICAL_AND LOGICAL_OR LOGICAL_NOT",
@@ -153,6 +161,8 @@ ROWS: dict[str, Row] = {
     "DEPTHWISE_CONV_2D": Row("conv", _conv(4, out_axis=3, in_axis=0)),
     "CONV_3D": Row("conv", _conv(5, out_axis=4, in_axis=3)),
     "TRANSPOSE_CONV": Row("conv_transpose", _transposed, slots=(2, 1, 3, 0)),
+    "RESIZE_BILINEAR": Row("resize", _resize("linear")),
+    "RESIZE_NEAREST_NEIGHBOR": Row("resize", _resize("nearest")),
     "FULLY_CONNECTED": Row("linear", _linear),
     "BATCH_MATMUL": Row("einsum", _matmul),
     "EMBEDDING_LOOKUP": Row("embedding", _lookup),

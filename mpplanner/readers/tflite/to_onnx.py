@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 
 from mpplanner.errors import ModelError
+from mpplanner.formats.tflite import searchable
 from mpplanner.formats.tflite.file import ModelFile
-from mpplanner.graph.model import Graph, Kind
+from mpplanner.graph.model import Graph
 from mpplanner.readers.tflite.floating import CHANNELS_FIRST, Floating, Order
 
 Rule = Callable[[Floating], None]
@@ -20,12 +21,7 @@ Rule = Callable[[Floating], None]
 
 def float_model(file: ModelFile, graph: Graph) -> onnx.ModelProto:
     """Operators that only compute shapes are left out, since every shape is known."""
-    real = [node for node in graph.nodes if graph.tensors[node.outputs[0]].is_real]
-    faults = sorted({node.source_op for node in real} - {*_RULES})
-    faults += [f"the state {t.name!r}" for t in graph.tensors.values() if t.kind is Kind.STATE][:1]
-    ends = (*graph.inputs, *graph.outputs)
-    faults += [f"the integer tensor {name!r}" for name in ends if not graph.tensors[name].is_real]
-    if faults:
+    if faults := searchable.obstacles(graph):
         raise ModelError(
             f"A .tflite file with {', '.join(faults)} can be sized, but not searched. "
             "Pass the ONNX or PyTorch model that it was made from."

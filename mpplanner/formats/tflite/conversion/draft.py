@@ -13,9 +13,11 @@ import numpy as np
 from mpplanner.formats.tflite.conversion.parts import (
     Activation,
     Constant,
+    Detour,
     Operand,
     Operator,
     Range,
+    Remedy,
     Setting,
 )
 from mpplanner.formats.tflite.conversion.views import (
@@ -25,11 +27,13 @@ from mpplanner.formats.tflite.conversion.views import (
     arranged,
     channels_last,
     held_axes,
+    in_steps,
     natural,
 )
 from mpplanner.graph.model import Graph, Node
 
 _MOST_AXES = 5  # that the runtime's kernels take
+FEW_AXES = 4  # that all of them take
 
 
 class UnsupportedError(Exception):
@@ -42,8 +46,10 @@ class Draft:
     node: Node
     output: str
 
-    def __init__(self, graph: Graph, ranges: Mapping[str, Range | None]) -> None:
-        self.graph, self.ranges = graph, ranges
+    def __init__(
+        self, graph: Graph, ranges: Mapping[str, Range | None], detours: frozenset[Detour]
+    ) -> None:
+        self.graph, self.ranges, self.detours = graph, ranges, detours
         self.operands: dict[str, Operand] = {}
         self.operators: list[Operator] = []
         self.views: dict[str, View] = {}
@@ -58,6 +64,9 @@ class Draft:
         if key not in self.node.attrs or self.node.attrs.get("variant"):
             raise UnsupportedError("the file has no operator for this variant of it")
         return self.node.attrs[key]
+
+    def needs(self, remedy: Remedy) -> bool:
+        return (self.node.name, remedy) in self.detours
 
     def view(self, name: str) -> View:
         if name not in self.views:
@@ -107,7 +116,7 @@ class Draft:
         name = next(name for name in names if name not in self._node_names)
         self._node_names.add(name)
         node = Node(name, op, tuple(inputs), (output,), attrs or {}, operator, self.node.module)
-        self.operators.append(Operator(node, options))
+        self.operators.append(Operator(node, options, self.node))
         return output
 
     def finish(self, buffer: str, axes: Axes, shape: Shape | None = None) -> None:
@@ -126,10 +135,13 @@ class Draft:
         is_picture = arranged(view.shape, orders[0]) == shape  # with its channels shuffled
         return next(itertools.chain(exact, usable), orders[0] if is_picture else natural(rank))
 
-    def held(self, view: View, axes: Axes) -> str:
-        """A buffer that has the tensor with its axes in this order, copied there if need be."""
+    def held(self, view: View, axes: Axes, shape: Shape | None = None) -> str:
+        """A buffer that has the tensor with its axes in this order, copied there if need be.
+
+        It may have another `shape`, which merges some of those axes.
+        """
         turned = self.transposed(view, held_axes(axes))
-        return self._contiguous(turned.reshaped(arranged(view.shape, axes)))
+        return self._contiguous(turned.reshaped(shape or arranged(view.shape, axes)))
 
     def transposed(self, view: View, perm: Sequence[int]) -> View:
         turned = view.transposed(perm)
@@ -141,9 +153,9 @@ class Draft:
 
     def _contiguous(self, view: View) -> str:
         buffer = view.buffer if view.is_contiguous else self._reordered(view)
-        return self._reshaped(buffer, view.shape)
+        return self.reshaped(buffer, view.shape)
 
-    def _reshaped(self, buffer: str, shape: Shape) -> str:
+    def reshaped(self, buffer: str, shape: Shape) -> str:
         if self.operands[buffer].shape == shape:
             return buffer
         if (buffer, shape) not in self._copies:
@@ -153,17 +165,24 @@ class Draft:
 
     def _reordered(self, view: View) -> str:
         if (view.buffer, view.runs) not in self._copies:
-            shape, perm = self._permutation(view)
-            inputs = [self._reshaped(view.buffer, shape), self.setting(perm)]
-            copy = self.copy_of(view.buffer, arranged(shape, perm))
-            self._copies[view.buffer, view.runs] = self.emit("TRANSPOSE", "transpose", inputs, copy)
+            buffer = view.buffer
+            for shape, perm in in_steps(*self._permutation(view), FEW_AXES):
+                buffer = self._transpose(buffer, shape, perm)
+            self._copies[view.buffer, view.runs] = buffer
         return self._copies[view.buffer, view.runs]
+
+    def _transpose(self, buffer: str, shape: Shape, perm: Shape) -> str:
+        if self.needs("three_axes") and perm in ((1, 0), (0, 1, 3, 2)):
+            shape, perm = (math.prod(shape[:-2]), *shape[-2:]), (0, 2, 1)
+        inputs = [self.reshaped(buffer, shape), self.setting(perm)]
+        copy = self.copy_of(buffer, arranged(shape, perm))
+        return self.emit("TRANSPOSE", "transpose", inputs, copy, {"perm": perm})
 
     def _permutation(self, view: View) -> tuple[Shape, tuple[int, ...]]:
         """A shape for the buffer, if possible its own, and the transpose that gives the view."""
         shape = self.operands[view.buffer].shape
         whole = View.of(view.buffer, shape, natural(len(shape)))
-        perms = itertools.permutations(range(len(shape))) if len(shape) <= _MOST_AXES else ()
+        perms = itertools.permutations(range(len(shape))) if len(shape) <= FEW_AXES else ()
         fitting = [p for p in perms if (t := whole.transposed(p)) and t.runs == view.runs]
         if fitting:
             return shape, max(fitting, key=lambda perm: arranged(shape, perm) == view.shape)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
+from mpplanner.formats.tflite.conversion.draft import FEW_AXES, Draft, UnsupportedError
 from mpplanner.formats.tflite.conversion.pointwise import constant, emit_function
-from mpplanner.formats.tflite.conversion.views import Shape, arranged, channels_last
+from mpplanner.formats.tflite.conversion.views import Shape, arranged, channels_last, merged
 from mpplanner.formats.tflite.conversion.windows import emit_pad
 
 _MOST_JOINED = 10  # inputs of one CONCATENATION in TFLite Micro
@@ -30,8 +31,24 @@ def pad(draft: Draft) -> None:
         raise UnsupportedError("its padding is negative")
     axes, rank = draft.axes_of(view), len(view.shape)
     pairs = list(zip(arranged(pads[:rank], axes, 0), arranged(pads[rank:], axes, 0), strict=True))
-    data, result = draft.held(view, axes), draft.result(arranged(draft.shape(draft.output), axes))
+    shape = arranged(view.shape, axes)
+    if len(shape) > FEW_AXES:  # an axis without padding joins the one before
+        firsts = _fewer(shape, [at for at, pair in enumerate(pairs) if any(pair)])
+        joined = merged(shape, firsts[1:])
+        inner = (length // shape[at] for at, length in zip(firsts, joined, strict=True))
+        pairs = [(pairs[at][0] * n, pairs[at][1] * n) for at, n in zip(firsts, inner, strict=True)]
+        shape = joined
+    data = draft.held(view, axes, shape)
+    result = draft.result(tuple(n + sum(pair) for n, pair in zip(shape, pairs, strict=True)))
     draft.finish(emit_pad(draft, data, pairs, draft.attr("value"), result), axes)
+
+
+def _fewer(shape: Shape, apart: Sequence[int]) -> list[int]:
+    """The first axis of each merged one, if those that are `apart` join none before them."""
+    firsts = sorted({next((at for at, n in enumerate(shape) if n > 1 or at in apart), 0), *apart})
+    if len(firsts) > FEW_AXES:
+        raise UnsupportedError(f"it needs a tensor with more than {FEW_AXES} axes")
+    return firsts
 
 
 def slice_(draft: Draft) -> None:
@@ -50,18 +67,34 @@ def split(draft: Draft) -> None:
 
 def _take(draft: Draft, spans: Sequence[Shape]) -> None:
     view = draft.view(draft.node.inputs[0])
-    axes, (starts, counts, steps) = draft.axes_of(view), zip(*spans, strict=True)
+    axes, (_, counts, steps) = draft.axes_of(view), zip(*spans, strict=True)
     if min(steps) < 0 or 0 in counts:
         raise UnsupportedError("it runs backwards or takes nothing")
-    inputs = [draft.held(view, axes), draft.setting(arranged(starts, axes, 0))]
-    result = draft.result(arranged(counts, axes))
+    shape = arranged(view.shape, axes)
+    spans = [(0, 1, 1) if axis is None else spans[axis] for axis in axes]
+    if max(steps) > 1 and len(shape) > FEW_AXES:
+        shape, spans = _merged_spans(shape, spans)
+    begins, lengths, strides = zip(*spans, strict=True)
+    inputs, result = [draft.held(view, axes, shape), draft.setting(begins)], draft.result(lengths)
     if max(steps) == 1:
-        draft.emit("SLICE", "slice", [*inputs, draft.setting(arranged(counts, axes))], result)
+        draft.emit("SLICE", "slice", [*inputs, draft.setting(lengths)], result)
     else:
         ends = [start + (count - 1) * step + 1 for start, count, step in spans]
-        inputs += [draft.setting(arranged(values, axes)) for values in (ends, steps)]
+        inputs += [draft.setting(ends), draft.setting(strides)]
         draft.emit("STRIDED_SLICE", "slice", inputs, result)
     draft.finish(result, axes, counts)
+
+
+def _merged_spans(shape: Shape, spans: Sequence[Shape]) -> tuple[Shape, list[Shape]]:
+    """An axis that is taken whole joins the one before, unless that one is taken in strides."""
+    cut = [at for at, (_, count, _) in enumerate(spans) if count < shape[at]]
+    after = [at + 1 for at in cut if spans[at][2] > 1 and at + 1 < len(shape)]
+    firsts = _fewer(shape, [*cut, *after])
+    joined, taken = merged(shape, firsts[1:]), list[Shape]()
+    for at, length in zip(firsts, joined, strict=True):
+        (start, count, step), inner = spans[at], length // shape[at]
+        taken.append((start * inner, count * inner, step if at in cut else 1))
+    return joined, taken
 
 
 def concat(draft: Draft) -> None:
@@ -76,7 +109,7 @@ def concat(draft: Draft) -> None:
     views = {n: draft.view(n).reshaped(piece(n)) for n in draft.graph.variable_inputs(draft.node)}
     axes = draft.axes_of(max(views.values(), key=lambda view: math.prod(view.shape)))
     buffers = {name: draft.held(view, axes) for name, view in views.items()}
-    kind = {"beside": next(iter(buffers.values())), "shares_grid": True}
+    kind: dict[str, Any] = {"beside": next(iter(buffers.values())), "shares_grid": True}
     left = [buffers.get(name) or constant(draft, name, piece(name), axes, **kind) for name in names]
     along = axes.index(axis)
     while len(left) > 1:
@@ -103,7 +136,8 @@ def resize(draft: Draft) -> None:
         "align_corners": coordinates == "align_corners",
         "half_pixel_centers": coordinates == "half_pixel",
     }
-    draft.finish(draft.emit(_RESIZES[mode], "resize", inputs, result, None, **options), axes)
+    attrs = {"mode": mode, "coordinates": coordinates}
+    draft.finish(draft.emit(_RESIZES[mode], "resize", inputs, result, attrs, **options), axes)
 
 
 def reduction(draft: Draft) -> None:

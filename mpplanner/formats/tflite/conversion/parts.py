@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from mpplanner.graph.model import Node
 
 Arrange = Callable[[np.ndarray], np.ndarray]
 Range = tuple[float, float]
+# Other ways to write a node, for kernels that get the usual one wrong.
+Remedy = Literal["unpadded", "clamp_apart", "merged_axes", "three_axes"]
+Detour = tuple[str, Remedy]  # for the node of this name
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Operator:
 
     node: Node
     options: Mapping[str, Any]
+    origin: Node  # the graph's node that it is written for
     fused: Node | None = None  # the graph's activation that it applies
 
 

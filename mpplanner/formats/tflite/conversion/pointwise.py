@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mpplanner.formats.tflite import schema
-from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
+from mpplanner.formats.tflite.conversion.draft import FEW_AXES, Draft, UnsupportedError
 from mpplanner.formats.tflite.conversion.parts import Constant, Range
-from mpplanner.formats.tflite.conversion.views import Axes, Shape, arranged, held_axes
-from mpplanner.formats.tflite.conversion.windows import fused
+from mpplanner.formats.tflite.conversion.views import Axes, Shape, arranged, held_axes, merged
+from mpplanner.formats.tflite.conversion.windows import BOUNDS, fused
 from mpplanner.graph.model import Node
 
 UNARY = {
@@ -85,30 +87,51 @@ def clip(draft: Draft) -> None:
 
 
 def clamp_output(draft: Draft, node: Node) -> None:
-    """Apply a clip's bounds to the output, which is on its grid already."""
-    if node.op != "clip" or "bounds" not in node.attrs:
+    """Apply an activation's bounds to the output, which is on its grid already."""
+    bounds = node.attrs.get("bounds") if node.op == "clip" else BOUNDS.get(node.op)
+    if bounds is None:
         raise UnsupportedError(f"the file cannot join it with {node.source_op or node.op}")
     view = draft.views[draft.output]
-    data = view.buffer
-    for op, bound in zip(("maximum", "minimum"), node.attrs["bounds"], strict=True):
+    data, shape = view.buffer, draft.operands[view.buffer].shape
+    if len(shape) > FEW_AXES:
+        data = draft.reshaped(data, (math.prod(shape),))
+    for op, bound in zip(("maximum", "minimum"), bounds, strict=True):
         if math.isfinite(bound):
             inputs = [data, draft.number(bound, data, shares_grid=True)]
             data = draft.emit(op.upper(), op, inputs, draft.result(draft.operands[data].shape))
     draft.views[draft.output] = replace(view, buffer=data)
 
 
-def constant(draft: Draft, name: str, shape: Shape, axes: Axes, **kind: Any) -> str:
-    """A graph's constant, seen as `shape`, in the order of a buffer."""
+def constant(
+    draft: Draft, name: str, shape: Shape, axes: Axes, starts: Shape | None = None, **kind: Any
+) -> str:
+    """A graph's constant, seen as `shape`, in the order of a buffer and with its merged axes."""
 
     def arrange(values: np.ndarray) -> np.ndarray:
         return values.reshape(shape).transpose(held_axes(axes))
 
-    operand = Constant(arranged(shape, axes), name, arrange, **kind)
+    operand = Constant(_held_shape(shape, axes, starts), name, arrange, **kind)
     return draft.add(name, operand, own_name=not operand.shares_grid)
 
 
 def _widened(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
+
+
+def _held_shape(shape: Shape, axes: Axes, starts: Shape | None) -> Shape:
+    return arranged(shape, axes) if starts is None else merged(arranged(shape, axes), starts)
+
+
+def _merging(draft: Draft, shapes: Iterable[Shape], axes: Axes) -> Shape | None:
+    """For a kernel of few axes: those at which operands start to be broadcast in another way."""
+    if len(axes) <= FEW_AXES and not draft.needs("merged_axes"):
+        return None
+    columns = zip(*(arranged(shape, axes) for shape in shapes), strict=True)
+    spread = [(at, [n == 1 for n in each]) for at, each in enumerate(columns) if max(each) > 1]
+    starts = tuple(at for (_, before), (at, own) in itertools.pairwise(spread) if own != before)
+    if len(starts) >= FEW_AXES:
+        raise UnsupportedError(f"its operands are broadcast along more than {FEW_AXES} axes")
+    return starts
 
 
 def binary(draft: Draft) -> None:
@@ -126,15 +149,17 @@ def binary(draft: Draft) -> None:
         for name in draft.graph.variable_inputs(node)
     }
     axes = draft.axes_of(max(views.values(), key=lambda view: math.prod(view.shape)))
-    buffers = {name: draft.held(view, axes) for name, view in views.items()}
-    beside, selects = next(iter(buffers.values())), node.op in ("maximum", "minimum")
+    selects = node.op in ("maximum", "minimum")
+    shapes = {n: _widened(draft.shape(n), len(shape)) for n in names if isinstance(n, str)}
+    starts = _merging(draft, shapes.values(), axes) if selects else None
+    buffers = {n: draft.held(v, axes, _held_shape(v.shape, axes, starts)) for n, v in views.items()}
+    beside = next(iter(buffers.values()))
 
     def operand(name: Any) -> str:
         if not isinstance(name, str):
             return draft.number(float(name), beside, selects)
-        widened = _widened(draft.shape(name), len(shape))
         return buffers.get(name) or constant(
-            draft, name, widened, axes, beside=beside, shares_grid=selects
+            draft, name, shapes[name], axes, starts, beside=beside, shares_grid=selects
         )
 
     inputs, op = [operand(name) for name in names], node.op
@@ -145,8 +170,8 @@ def binary(draft: Draft) -> None:
         draft.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
     options: dict[str, Any]
     options = {} if selects else {"activation": fused(draft), "pot_scale_int16": False}
-    result = draft.emit(op.upper(), op, inputs, draft.result(arranged(shape, axes)), **options)
-    draft.finish(result, axes)
+    result = draft.result(_held_shape(shape, axes, starts))
+    draft.finish(draft.emit(op.upper(), op, inputs, result, **options), axes)
 
 
 def prelu(draft: Draft) -> None:
@@ -156,6 +181,7 @@ def prelu(draft: Draft) -> None:
     rank, axes = len(view.shape), draft.axes_of(view)
     trailing = (1,) * (rank - 1 - draft.node.attrs.get("axis", rank))
     shape = _widened(draft.shape(slopes) + trailing, rank)
-    inputs = [draft.held(view, axes), constant(draft, slopes, shape, axes, beside="")]
-    result = draft.result(arranged(view.shape, axes))
-    draft.finish(draft.emit("PRELU", "prelu", inputs, result), axes)
+    starts = _merging(draft, (view.shape, shape), axes)
+    held = _held_shape(view.shape, axes, starts)
+    inputs = [draft.held(view, axes, held), constant(draft, slopes, shape, axes, starts, beside="")]
+    draft.finish(draft.emit("PRELU", "prelu", inputs, draft.result(held)), axes)

@@ -42,6 +42,9 @@ _OPTIONS_TAGS = {
     "LEAKY_RELU": 75,
 }
 _SLOTS = {"TRANSPOSE_CONV": (3, 1, 0, 2)}  # the graph's input for each of the file's
+# On a finer grid a bound other than 0 is out of reach, and overflows when the runtime quantizes it.
+_FINEST_CLAMPED = 2**-27
+_WITHOUT_CEILING = {"relu6": "relu", "relu_n1_to_1": ""}
 _REORDERING_SLACK = 32  # another order of operators may need other padding between tables
 _WIDENING_SLACK = 8  # a constant of twice the width may need more alignment
 
@@ -93,7 +96,7 @@ def serialize(
         "tensors": tensors,
         "inputs": [index[port.buffer] for port in conversion.inputs],
         "outputs": [index[port.buffer] for port in conversion.outputs],
-        "operators": [_operator(operator, codes, index) for operator in operators],
+        "operators": [_operator(operator, codes, index, payloads) for operator in operators],
     }
     model = {"version": 3, "operator_codes": list(map(_code, codes)), "subgraphs": [subgraph]}
     if offsets is not None:
@@ -122,13 +125,18 @@ def _code(operator: str) -> dict[str, int]:
     return {"deprecated_builtin_code": min(number, _LAST_SMALL_CODE), "builtin_code": number}
 
 
-def _operator(operator: Operator, codes: list[str], index: Mapping[str, int]) -> dict[str, Any]:
-    node = operator.node
+def _operator(
+    operator: Operator, codes: list[str], index: Mapping[str, int], payloads: Mapping[str, Payload]
+) -> dict[str, Any]:
+    node, options = operator.node, dict(operator.options)
+    if min(payloads[node.outputs[0]].scales, default=1) < _FINEST_CLAMPED:
+        name = schema.ACTIVATIONS[options.get("activation", 0)]
+        options["activation"] = schema.ACTIVATIONS.index(_WITHOUT_CEILING.get(name, name))
     slots = _SLOTS.get(node.source_op, range(len(node.inputs)))
     return {
         "opcode_index": codes.index(node.source_op),
         "inputs": [index[node.inputs[slot]] for slot in slots],
         "outputs": [index[name] for name in node.outputs],
         "options_type": _OPTIONS_TAGS.get(node.source_op, 0),
-        "options": operator.options,
+        "options": options,
     }

@@ -7,7 +7,14 @@ from dataclasses import replace
 
 from mpplanner.formats.tflite.conversion import movement, pointwise, windows
 from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
-from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Port, Range, Refusal
+from mpplanner.formats.tflite.conversion.parts import (
+    Activation,
+    Conversion,
+    Detour,
+    Port,
+    Range,
+    Refusal,
+)
 from mpplanner.formats.tflite.conversion.views import Axes, arranged, channels_last, natural
 from mpplanner.graph.model import Graph, Node
 
@@ -38,10 +45,13 @@ _OTHER_AXES = ("reshape", "transpose", "linear", "mean", "sum")
 
 
 def convert(
-    graph: Graph, fusions: Iterable[Sequence[Node]], ranges: Mapping[str, Range | None]
+    graph: Graph,
+    fusions: Iterable[Sequence[Node]],
+    ranges: Mapping[str, Range | None],
+    detours: frozenset[Detour] = frozenset(),
 ) -> Conversion:
     """`ranges` lists every quantized activation, with its range if the target fixes it."""
-    draft, refusals, inputs = Draft(graph, ranges), [], []
+    draft, refusals, inputs = Draft(graph, ranges, detours), [], []
     for name in graph.inputs:
         axes = _input_axes(graph, name)
         inputs.append(Port(name, _declare(draft, name, axes), axes))

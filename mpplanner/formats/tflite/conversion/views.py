@@ -6,8 +6,9 @@ the buffer does not have, so the transposes around a framework's convolutions co
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +35,26 @@ def held_axes(axes: Axes) -> tuple[int, ...]:
 def arranged(shape: Sequence[int], axes: Axes, added: int = 1) -> Shape:
     """A shape, or any other figure per axis, in the buffer's order."""
     return tuple(added if axis is None else shape[axis] for axis in axes)
+
+
+def merged(shape: Sequence[int], starts: Sequence[int]) -> Shape:
+    """The shape with each axis joined to the one before, unless it is among `starts`."""
+    return tuple(math.prod(shape[a:b]) for a, b in itertools.pairwise([0, *starts, len(shape)]))
+
+
+def in_steps(shape: Shape, perm: Shape, most: int) -> Iterator[tuple[Shape, Shape]]:
+    """The shapes and orders of transposes of `most` axes, 4 or more, that add up to one."""
+    while len(perm) > most:
+        # Bring the first axis that is out of place forward, then join what has come together.
+        at = next(at for at, axis in enumerate(perm) if axis != at)
+        axis = perm[at]
+        yield merged(shape, (at, axis, axis + 1)), (0, 2, 1, 3)
+        order = (*range(at), axis, *range(at, axis), *range(axis + 1, len(perm)))
+        shape, perm = arranged(shape, order), tuple(map(order.index, perm))
+        firsts = [b for a, b in itertools.pairwise((-2, *perm)) if b != a + 1]
+        shape, perm = merged(shape, sorted(firsts)[1:]), tuple(map(sorted(firsts).index, firsts))
+    if len(perm) > 1:
+        yield shape, perm
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,14 @@ from mpplanner.formats.tflite.conversion.views import Shape, arranged, channels_
 from mpplanner.graph import geometry, ops
 
 _FUSED = {bounds: name for name, bounds in schema.CLAMPS.items()}
-_BOUNDS = {op: schema.CLAMPS[op] for op in ("relu", "relu6")}  # of the graph's ops
+BOUNDS = {op: schema.CLAMPS[op] for op in ("relu", "relu6")}  # of the graph's ops
 
 
 def fused(draft: Draft) -> int:
     """The schema's code for the fusion's activation, if the next operator can apply it."""
     node = draft.activation
-    name = node and _FUSED.get(_BOUNDS.get(node.op) or node.attrs.get("bounds", ()))
-    if not name:
+    name = node and _FUSED.get(BOUNDS.get(node.op) or node.attrs.get("bounds", ()))
+    if not name or draft.needs("clamp_apart"):
         return 0
     draft.activation = None
     return schema.ACTIVATIONS.index(name)
@@ -92,6 +92,19 @@ def _padded(draft: Draft, data: str, window: _Window, narrow: Shape, value: floa
     return emit_pad(draft, data, pads, value, copy)
 
 
+def _covered(draft: Draft, data: str, window: _Window, narrow: Shape) -> str:
+    """The input, padded or cut so that the windows cover it exactly."""
+    if any(window.before) or max(window.overhang(draft.operands[data].shape, narrow)) > 0:
+        data = _padded(draft, data, window, narrow)
+    batch, height, width, depth = wide = draft.operands[data].shape
+    rows, columns = window.overhang(wide, narrow)
+    if not rows and not columns:
+        return data
+    shape = (batch, height + rows, width + columns, depth)
+    inputs = [data, draft.setting((0, 0, 0, 0)), draft.setting(shape)]
+    return draft.emit("SLICE", "slice", inputs, draft.copy_of(data, shape))
+
+
 def emit_pad(draft: Draft, data: str, pads: list[tuple[int, int]], value: float, into: str) -> str:
     filler = [draft.number(value, data, shares_grid=True)] if value else []
     return draft.emit(
@@ -134,7 +147,9 @@ def conv(draft: Draft) -> None:
     window = _Window.of(draft, draft.shape(draft.node.inputs[1])[2:])
     data, shape = _ends(draft)
     padding = window.padding(draft.operands[data].shape, shape)
-    if padding is None:
+    if draft.needs("unpadded"):
+        data, padding = _covered(draft, data, window, shape), schema.VALID
+    elif padding is None:
         data, padding = _padded(draft, data, window, shape), schema.VALID
     wide, depthwise = draft.operands[data].shape, ops.is_depthwise(draft.graph, draft.node)
     perm, channel_axis = ((1, 2, 3, 0), 3) if depthwise else ((0, 2, 3, 1), 0)
@@ -156,7 +171,10 @@ def conv_transpose(draft: Draft) -> None:
     narrow = draft.operands[data].shape
     overhang, padding = window.overhang(shape, narrow), window.padding(shape, narrow)
     whole = shape
-    if padding is None:
+    if draft.needs("unpadded"):
+        (data, whole), padding = _spanning(draft, data, window, shape), None
+        narrow = draft.operands[data].shape
+    elif padding is None:
         if any(total < before for total, before in zip(overhang, window.before, strict=True)):
             raise UnsupportedError("its output padding exceeds its padding")
         whole = (shape[0], shape[1] + overhang[0], shape[2] + overhang[1], shape[3])
@@ -165,10 +183,26 @@ def conv_transpose(draft: Draft) -> None:
     options["activation"] = fused(draft)
     result, attrs = draft.result(whole), window.attrs(whole, narrow)
     draft.emit("TRANSPOSE_CONV", "conv_transpose", inputs, result, attrs, **options)
-    if padding is None:
+    if whole != shape:
         inputs = [result, draft.setting((0, *window.before, 0)), draft.setting(shape)]
         result = draft.emit("SLICE", "slice", inputs, draft.result(shape))
     _finish(draft, result)
+
+
+def _spanning(draft: Draft, data: str, window: _Window, wanted: Shape) -> tuple[str, Shape]:
+    """A transposed convolution's input, with zeros to reach all of `wanted`; its VALID output."""
+    batch, *sides, depth = draft.operands[data].shape
+    added, whole = [], []
+    for side, length, before, size, stride in zip(
+        sides, wanted[1:3], window.before, window.extent, window.strides, strict=True
+    ):
+        span = (side - 1) * stride + max(size, stride)
+        added.append(max(0, math.ceil((before + length - span) / stride)))
+        whole.append(span + added[-1] * stride)
+    if any(added):
+        copy = draft.copy_of(data, (batch, sides[0] + added[0], sides[1] + added[1], depth))
+        data = emit_pad(draft, data, [(0, 0), (0, added[0]), (0, added[1]), (0, 0)], 0, copy)
+    return data, (batch, *whole, wanted[3])
 
 
 def linear(draft: Draft) -> None:
@@ -225,7 +259,7 @@ def pool(draft: Draft) -> None:
         raise UnsupportedError("it leaves out of the average a padding that is not SAME")
     if padding is None:
         maker = draft.graph.producers.get(node.inputs[0])
-        zero_is_lowest = maker is not None and maker.op in _BOUNDS
+        zero_is_lowest = maker is not None and maker.op in BOUNDS
         value = -math.inf if is_max and not zero_is_lowest else 0
         data, padding = _padded(draft, data, window, shape, value), schema.VALID
     operator = "MAX_POOL_2D" if is_max else "AVERAGE_POOL_2D"

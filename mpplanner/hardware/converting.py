@@ -1,0 +1,34 @@
+"""The operators that export writes for a model on its target."""
+
+from __future__ import annotations
+
+import math
+
+from mpplanner.formats.packaged import PackagedGraph
+from mpplanner.formats.tflite.conversion.parts import Conversion
+from mpplanner.formats.tflite.conversion.table import convert
+from mpplanner.graph.model import Graph
+from mpplanner.hardware.choices import Candidates
+
+FORMAT = "tflite"  # the one format whose file differs in its ops from the model
+_MOST_ELEMENTS = 2**30  # its sizes are 32-bit integers
+
+
+def convert_model(candidates: Candidates) -> Conversion | None:
+    """None if the target takes no such file, or if the model is a finished one."""
+    graph = candidates.graph
+    is_finished = isinstance(graph, PackagedGraph) or any(t.stored for t in graph.tensors.values())
+    if candidates.tpc.runtime.export != FORMAT or is_finished or unfit_tensor(graph):
+        return None
+    ranges = {name: c.spec.fixed_range for c in candidates.activations for name in c.tensors}
+    fusions = (fusion.nodes for fusion in candidates.fusions)
+    return convert(graph, fusions, ranges, candidates.detours)
+
+
+def unfit_tensor(graph: Graph) -> str | None:
+    for node in graph.nodes:  # an estimated shape need not suit a later reshape
+        ends = (*node.inputs[:1], *node.outputs) if node.op == "reshape" else ()
+        if len({math.prod(graph.tensors[name].shape) for name in ends}) > 1:
+            return node.inputs[0]
+    computed = (x for x in graph.tensors.values() if not graph.is_constant(x.name))
+    return next((x.name for x in computed if not 0 < math.prod(x.shape) < _MOST_ELEMENTS), None)
