@@ -9,13 +9,15 @@ from functools import cached_property
 from typing import Any
 
 from mpplanner import bounds
+from mpplanner.data.codes import check_not_codes
 from mpplanner.data.feed import Feed
 from mpplanner.errors import ArgumentError, TargetError
 from mpplanner.hardware.loading import TargetLike, load_tpc
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
-from mpplanner.readers.source import Request
+from mpplanner.readers.input_ranges import input_ranges
+from mpplanner.readers.source import Request, Source
 from mpplanner.resources.costs import Accounting
 from mpplanner.resources.limits import resolved_budget
 from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget, amounts
@@ -76,7 +78,7 @@ class Setup:
             settings = self.settings()  # a wrong setting fails before the model is read
             source = read(model, request)
             return PreparedGraph(
-                source.in_float() if to_search else source, model=model, **settings
+                _in_float(source, feed) if to_search else source, model=model, **settings
             )
         changes = dict(self.given)
         if request.input_shapes:
@@ -88,9 +90,17 @@ class Setup:
                 model.model, replace(request, input_shapes=dict(shapes.items()))
             )
         source = changes.get("source", model.source)
-        if to_search and (plain := source.in_float()) is not source:
+        if to_search and (plain := _in_float(source, feed)) is not source:
             changes["source"] = plain
         return replace(model, **changes) if changes else model
+
+
+def _in_float(source: Source, feed: Feed) -> Source:
+    """The data must be real values too."""
+    plain = source.in_float()
+    if (batch := feed.first_batch(plain.signature)) is not None:
+        check_not_codes(batch, plain.graph, plain.values, input_ranges(source))
+    return plain
 
 
 def as_budget(target_ru: object) -> ResourceUtilization:

@@ -34,14 +34,21 @@ _TASKS = {
 }
 
 
-def load(name: str, context: int | None, pretrained: bool, on_meta: bool) -> Any:
-    """The model, declaring its input the way timm and Lightning models do."""
+def load(name: str, context: int | None, pretrained: bool, on_meta: bool) -> tuple[Any, list[str]]:
+    """The model, and the weights that its files lack, which are left random.
+
+    It declares its input the way timm and Lightning models do.
+    """
+    missing: list[str] = []
     with _library(name) as transformers:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
         task = _task(name, config)
         loader = getattr(transformers, task.loader)
         if pretrained:
-            model = loader.from_pretrained(name, trust_remote_code=False, dtype=torch.float32)
+            model, loaded = loader.from_pretrained(
+                name, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
+            )
+            missing = sorted(loaded["missing_keys"])
         else:
             with torch.device("meta" if on_meta else "cpu"):
                 model = loader.from_config(config, trust_remote_code=False)
@@ -49,7 +56,7 @@ def load(name: str, context: int | None, pretrained: bool, on_meta: bool) -> Any
             if not on_meta:
                 processor = transformers.AutoImageProcessor.from_pretrained(name)
                 model.pretrained_cfg = _preprocessing(processor)
-            return model
+            return model, missing
     longest = getattr(config, "max_position_embeddings", None) or max(context or 0, task.context)
     if context is not None and not 1 < context <= longest:
         raise ArgumentError(
@@ -57,7 +64,7 @@ def load(name: str, context: int | None, pretrained: bool, on_meta: bool) -> Any
         )
     shape = (1, context or min(task.context, longest))
     model.example_input_array = {key: torch.ones(shape, dtype=torch.int64) for key in task.inputs}
-    return model
+    return model, missing
 
 
 def tokenized(model: Any, path: Path) -> dict[str, np.ndarray]:

@@ -2,42 +2,70 @@
 
 from __future__ import annotations
 
-import importlib
 import re
-import sys
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mpplanner.cli.options import ModelOptions
-from mpplanner.errors import ArgumentError, ModelError, first_line
+from mpplanner.errors import ArgumentError, ModelError, first_few, first_line
 
 _FACTORY = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 
 
-def load_model(options: ModelOptions, needs_weights: bool) -> Any:
-    """A module or a path. Sizing needs no trained weights, so it downloads none."""
+def load_model(options: ModelOptions, needs_weights: bool, writes: bool = False) -> Any:
+    """A module or a path. Sizing needs no trained weights, so it downloads none.
+
+    `writes` says that the weights are to go into files, which random ones do only when asked.
+    """
     spec, checkpoint = options.model, options.checkpoint
     if options.context_length is not None and not spec.startswith("hf:"):
         raise ArgumentError("--context-length is for hf: models. Give others --input-shape.")
     pretrained = needs_weights and checkpoint is None
+    random: list[str] = []
     if spec.startswith("hf:"):
         from mpplanner.cli import hub
 
         on_meta = not needs_weights and checkpoint is None
-        model = hub.load(spec.removeprefix("hf:"), options.context_length, pretrained, on_meta)
+        name = spec.removeprefix("hf:")
+        model, random = hub.load(name, options.context_length, pretrained, on_meta)
     elif spec.startswith("timm:"):
         model = _timm_model(spec.removeprefix("timm:"), pretrained)
     elif (match := _FACTORY.fullmatch(spec)) and not Path(spec).exists():
-        model = _from_factory(match["module"], match["name"])
+        from mpplanner.cli import factory
+
+        model = factory.build(match["module"], match["name"])
+        if needs_weights:
+            random = factory.random_tensors(model, match["module"], match["name"], bool(checkpoint))
     elif checkpoint is not None:
         raise ModelError("A model file holds its own weights. Leave out --checkpoint.")
     else:
-        return Path(spec)
+        model = Path(spec)
     if checkpoint is not None:
         _load_checkpoint(model, checkpoint)
+    if needs_weights:
+        _check_trained(options, random, writes)
     return model
+
+
+def _check_trained(options: ModelOptions, random: list[str], writes: bool) -> None:
+    names = first_few(random, 3)
+    if random and writes and not options.untrained:
+        fix = "Save them in the state dict" if options.checkpoint else "Give --checkpoint"
+        raise ModelError(
+            f"{options.model} has weights that change with the random seed ({names}), so its "
+            f"firmware would compute nothing of use. {fix}, or seed code that makes them on "
+            "purpose. To write an untrained model all the same, give --untrained."
+        )
+    if random or options.untrained:
+        cause = f"it has random weights ({names})" if random else "--untrained says so"
+        warnings.warn(
+            f"The model is untrained: {cause}. Its sizes hold, but its widths and fidelity say "
+            "nothing about the trained model.",
+            stacklevel=1,
+        )
 
 
 def _timm_model(name: str, pretrained: bool) -> Any:
@@ -51,27 +79,6 @@ def _timm_model(name: str, pretrained: bool) -> Any:
         raise ModelError(
             f"timm cannot load {name!r} ({first_line(error)}). Check the name against "
             "timm.list_models(pretrained=True), or give the weights with --checkpoint."
-        ) from error
-
-
-def _from_factory(module_name: str, name: str) -> Any:
-    """Seeded, so that a run can be repeated even with weights that the factory leaves random."""
-    import torch
-
-    path = Path(module_name)
-    is_file = path.suffix == ".py"
-    sys.path.insert(0, str((path.parent if is_file else Path()).resolve()))
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            found: Any = importlib.import_module(path.stem if is_file else module_name)
-            for part in name.split("."):
-                found = getattr(found, part)
-            return found if isinstance(found, torch.nn.Module) else found()
-    except Exception as error:
-        raise ModelError(
-            f"{module_name}:{name} gives no model ({first_line(error)}). Name a function or class "
-            "that can be imported from here and called with no arguments."
         ) from error
 
 

@@ -51,6 +51,9 @@ class ModelOptions:
         Path | None,
         Option(help="Weights for a factory or timm model: a state dict or safetensors."),
     ] = None
+    untrained: Annotated[
+        bool, Option("--untrained", help="Write the results although the weights are random.")
+    ] = False
     input_shape: Annotated[
         list[str] | None,
         Option(metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat for each input."),
@@ -102,6 +105,10 @@ class DataOptions:
         str | None, Option(metavar="R,G,B", help="Then subtract this, in all or per channel.")
     ] = None
     std: Annotated[str | None, Option(metavar="R,G,B", help="Then divide by this.")] = None
+    white: Annotated[
+        float | None,
+        Option(metavar="NUMBER", help="What counts as 255 in pictures of over 8 bits: 4095."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,7 @@ class SearchOptions:
         Literal["fast", "default", "thorough"], Option(help="Trades time for accuracy.")
     ] = "default"
     seed: Annotated[int, Option(help="The same seed gives the same plan.")] = 0
-    max_samples: Annotated[int | None, Option(help="Read at most this many samples.")] = None
+    max_samples: Annotated[int | None, Option(help="Use at most this many samples.")] = None
     time_limit: Annotated[float | None, Option(metavar="SECONDS", help="For the solver.")] = (
         SearchConfig.time_limit
     )

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from mpplanner import bounds
 from mpplanner.data.binding import LABEL_KEYS
-from mpplanner.data.preprocessing import Normalization
 from mpplanner.errors import DataError, first_line
 
+Arrays = np.ndarray | dict[str, np.ndarray]
 
-def load_arrays(path: Path, normalization: Normalization) -> np.ndarray | dict[str, np.ndarray]:
-    """`normalization` applies to the array `x`, or else to the first that is not the labels."""
+
+def load_arrays(path: Path) -> Arrays:
     try:
         loaded = _load(path)
     except DataError:
@@ -28,16 +29,20 @@ def load_arrays(path: Path, normalization: Normalization) -> np.ndarray | dict[s
         raise DataError(
             f"{path} cannot be read ({cause}). Save plain arrays with numpy.save or numpy.savez."
         ) from error
-    if isinstance(loaded, np.ndarray):
-        return normalization(loaded)
-    named = loaded
-    if list(named) in (["arr_0"], ["arr_0", "arr_1"]):  # saved without names
-        named = dict(zip("xy", named.values(), strict=False))
-    data = "x" if "x" in named else next((key for key in named if key not in LABEL_KEYS), None)
-    return named if data is None else named | {data: normalization(named[data])}
+    if isinstance(loaded, dict) and list(loaded) in (["arr_0"], ["arr_0", "arr_1"]):  # no names
+        return dict(zip("xy", loaded.values(), strict=False))
+    return loaded
 
 
-def _load(path: Path) -> np.ndarray | dict[str, np.ndarray]:
+def scaled(arrays: Arrays, scaling: Callable[[np.ndarray], np.ndarray]) -> Arrays:
+    """`scaling` applies to the array `x`, or else to the first that is not the labels."""
+    if isinstance(arrays, np.ndarray):
+        return scaling(arrays)
+    data = "x" if "x" in arrays else next((key for key in arrays if key not in LABEL_KEYS), None)
+    return arrays if data is None else arrays | {data: scaling(arrays[data])}
+
+
+def _load(path: Path) -> Arrays:
     with path.open("rb") as stream:
         if stream.read(2) != b"PK":
             return np.load(path, mmap_mode="r", allow_pickle=False)

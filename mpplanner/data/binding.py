@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from mpplanner.errors import DataError
 
 LABEL_KEYS = ("y", "labels", "label", "targets", "target")
+# Of the batches that one comes among. "listed" ones are few or in memory, so all can be read.
+Order = Literal["listed", "shuffled", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Batch:
 
     arguments: Mapping[str, Any]
     labels: Any = None
+    order: Order = "unknown"
 
 
 def is_array(value: Any) -> bool:

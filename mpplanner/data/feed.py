@@ -5,15 +5,27 @@ from __future__ import annotations
 import itertools
 import numbers
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from mpplanner.data.binding import Batch, Signature, bind, is_array
+from mpplanner.data.binding import Batch, Order, Signature, bind, is_array
 from mpplanner.errors import DataError
 
 _PIECE_ELEMENTS = 2**23
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    """Batches in a random order, so that the first stand for all."""
+
+    batches: Iterator[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.batches
 
 
 class Feed:
@@ -25,6 +37,7 @@ class Feed:
         self._data_gen, self._most_samples = data_gen, most_samples
         self._rest: Iterator[tuple[str, Any]] | None = None
         self._first: list[tuple[str, Any]] = []
+        self._order: Order = "listed"
 
     def first_batch(self, signature: Signature) -> Batch | None:
         if self._data_gen is None:
@@ -38,7 +51,8 @@ class Feed:
         if self._data_gen is None:
             raise DataError("Calibration needs data. Pass some typical inputs as data_gen.")
         for where, batch in itertools.chain(self._first, self._start(signature)):
-            yield where, bind(batch, signature, where.capitalize())
+            bound = bind(batch, signature, where.capitalize())
+            yield where, replace(bound, order=self._order)
 
     def _start(self, signature: Signature) -> Iterator[tuple[str, Any]]:
         if self._rest is None:
@@ -61,7 +75,29 @@ class Feed:
         if (columns := _columns(data, signature)) is not None:
             pieces = _pieces(dict(enumerate(columns)), self._most_samples)
             return ((where, tuple(piece.values())) for where, piece in pieces)
-        return ((f"batch {index}", batch) for index, batch in enumerate(data))
+        self._order, batches = _ordered(data, self._most_samples)
+        return ((f"batch {index}", batch) for index, batch in enumerate(batches))
+
+
+def _ordered(data: Any, most_samples: int | None) -> tuple[Order, Any]:
+    """A DataLoader that goes through its data set in order gives an even spread of it instead."""
+    if isinstance(data, list | tuple | Shuffled):
+        return "shuffled" if isinstance(data, Shuffled) else "listed", data
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data is None or type(data) is not torch_data.DataLoader or not data.batch_size:
+        return "unknown", data
+    if type(data.sampler) is not torch_data.SequentialSampler:
+        return "shuffled" if type(data.sampler) is torch_data.RandomSampler else "unknown", data
+    if not most_samples or len(data.sampler) <= most_samples:
+        return "listed", data
+    kept = ("batch_size", "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+    rows = _spread(len(data.sampler), most_samples)
+    settings = {name: getattr(data, name) for name in kept}
+    return "listed", torch_data.DataLoader(data.dataset, sampler=rows, **settings)
+
+
+def _spread(count: int, wanted: int) -> list[int]:
+    return [round(row) for row in np.linspace(0, count - 1, wanted)]
 
 
 def _check_kind(data: Any) -> None:
@@ -102,9 +138,9 @@ def _pieces(named: Mapping[Any, Any], most_samples: int | None) -> Iterator[tupl
     if wanted == count and (count <= 2 or elements <= _PIECE_ELEMENTS):
         yield "batch 0", dict(named)
         return
-    chosen = np.linspace(0, count - 1, wanted).round().astype(int)
+    chosen = _spread(count, wanted)
     step = max(2, _PIECE_ELEMENTS * count // max(1, elements))
     for index, start in enumerate(range(0, wanted, step)):
-        rows = chosen[start : start + step].tolist()
+        rows = chosen[start : start + step]
         piece = dict(named) | {key: array[rows] for key, array in arrays.items()}
         yield f"batch {index} (rows {rows[0]} to {rows[-1]})", piece

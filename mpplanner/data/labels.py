@@ -1,9 +1,10 @@
-"""From a batch's labels to one class per sample."""
+"""From a batch's labels to one class per sample, and whether they are the model's classes."""
 
 from __future__ import annotations
 
 import numbers
-import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +12,28 @@ from mpplanner.data.binding import is_array, to_numpy
 from mpplanner.errors import DataError
 from mpplanner.graph.model import Graph
 
+# Cohen's kappa: the share of the way from chance to all answers right.
+_SURE_KAPPA, _LEAST_KAPPA = 0.5, 0.1
+_DEVIATIONS = 3  # by which a kappa between those must exceed chance
+_SAMPLES_PER_CLASS = 4  # to see which answer goes with each label
+_RENUMBERING_GAIN = 0.15
 
-def class_labels(labels: object, count: int, graph: Graph, where: str) -> list[int | None]:
-    """Class numbers, or rows of class shares such as one-hot ones. Others draw a warning."""
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for labels that give no accuracy. `cause` says why, and what to do."""
+
+    cause: str
+
+
+def class_labels(
+    labels: object, count: int, graph: Graph, where: str
+) -> Sequence[int | None] | Unusable:
+    """Class numbers, from those or from rows of class shares such as one-hot ones."""
     if labels is None:
         return [None] * count
+    if isinstance(labels, Unusable):
+        return labels
     classes = _classes(_as_array(labels), count)
     outputs = [graph.tensors[name] for name in graph.outputs]
     if classes is not None and len(classes) != count:
@@ -30,12 +48,50 @@ def class_labels(labels: object, count: int, graph: Graph, where: str) -> list[i
         most = max(x.elements if x.is_real else np.inf for x in outputs)
         if np.all((classes == classes.round()) & (classes >= 0) & (classes < most)):
             return [int(value) for value in classes]
-    warnings.warn(
-        "The labels are not one of the model's classes for each sample, as a number from 0 or "
-        "one-hot, so no accuracy is measured. For another metric, pass evaluate=.",
-        stacklevel=1,
+    return Unusable(
+        "They are not one of the model's classes for each sample, as a number from 0 or one-hot. "
+        "For another metric, pass evaluate=."
     )
-    return [None] * count
+
+
+def mismatch(labels: np.ndarray, answers: np.ndarray) -> Unusable | None:
+    """Why the float model's answers show that accuracy on these labels would mean nothing."""
+    count, accuracy = len(labels), float(np.mean(labels == answers))
+    if renumbered := _renumbered(labels, answers, accuracy):
+        return renumbered
+    classes = int(max(labels.max(), answers.max())) + 1
+    given, found = (np.bincount(x, minlength=classes) / count for x in (labels, answers))
+    chance = float(given @ found)
+    if given.max() == 1:  # where every accuracy equals that of chance
+        if accuracy > 1 / 2:
+            return None
+    else:
+        kappa = (accuracy - chance) / (1 - chance)
+        variance = (chance + chance**2 - float((given * found) @ (given + found))) / count
+        is_significant = accuracy - chance > _DEVIATIONS * max(variance, 0) ** 0.5
+        if kappa >= _SURE_KAPPA or (kappa >= _LEAST_KAPPA and is_significant):
+            return None
+    return Unusable(
+        f"The float model gets {accuracy:.0%} of {count} right, which cannot be told from chance. "
+        "Check that the classes are numbered as in training, that the samples are real values "
+        "preprocessed as in training, and that the model has its trained weights."
+    )
+
+
+def _renumbered(labels: np.ndarray, answers: np.ndarray, accuracy: float) -> Unusable | None:
+    """Classes in another order leave a few in their places, and so can be well above chance."""
+    usual = {int(x): int(np.bincount(answers[labels == x]).argmax()) for x in np.unique(labels)}
+    if not 1 < len(set(usual.values())) == len(usual) <= len(labels) / _SAMPLES_PER_CLASS:
+        return None
+    better = float(np.mean([usual[x] for x in labels] == answers))
+    if better < max(accuracy + _RENUMBERING_GAIN, 3 / 4):
+        return None
+    label, answer = next(pair for pair in usual.items() if pair[0] != pair[1])
+    return Unusable(
+        f"The float model numbers its classes in another way: it answers {answer} for the label "
+        f"{label}, and gets {accuracy:.0%} right where another order would give {better:.0%}. "
+        "Number the classes as in training."
+    )
 
 
 def _as_array(labels: object) -> np.ndarray | None:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from mpplanner.data.preprocessing import Normalization
 from mpplanner.errors import DataError, first_line
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _BATCH = 16
+_SURVEYED = 256  # pictures that say how many bits a folder's values use
+_WHITE = 255
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Framing:
         )
 
     def __call__(self, picture: Image.Image) -> np.ndarray:
-        picture = picture.convert("L" if self.channels == 1 else "RGB")
+        if picture.mode != "F":
+            picture = picture.convert("L" if self.channels == 1 else "RGB")
         cover = (int(self.width / self.crop), int(self.height / self.crop))
         method = Image.Resampling.__members__.get(
             self.interpolation.upper(), Image.Resampling.BILINEAR
@@ -53,45 +54,78 @@ class Framing:
         pixels = np.atleast_3d(np.asarray(picture))[
             top : top + self.height, left : left + self.width
         ]
+        pixels = np.broadcast_to(pixels, (self.height, self.width, self.channels))
         return pixels if self.channels_last else pixels.transpose(2, 0, 1)
 
 
-def list_pictures(folder: Path) -> list[Path]:
-    """In a fixed shuffled order, so that the first few are not all of one class."""
-    found = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    if not found:
-        raise DataError(f"{folder} holds no pictures ({', '.join(_SUFFIXES)}). Check the path.")
-    random.Random(0).shuffle(found)
-    return found
+def picture_batches(
+    paths: Sequence[Path], framing: Framing, white: float | None = None
+) -> Iterator[np.ndarray]:
+    """Pixels on a scale of 0 to 255, with fractions where a picture has more than 8 bits."""
+    for start in range(0, len(paths), _BATCH):
+        framed = [framing(open_picture(path, white)) for path in paths[start : start + _BATCH]]
+        yield np.stack(framed).astype(np.float32)
 
 
-def open_picture(path: Path) -> Image.Image:
-    """The picture, turned as its camera recorded, with 8 bits per channel."""
-    try:
-        with Image.open(path) as stored:
-            picture = ImageOps.exif_transpose(stored)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise DataError(f"{path} cannot be read ({first_line(error)}). Remove it.") from error
-    if picture.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+def open_picture(path: Path, white: float | None = None) -> Image.Image:
+    """The picture, turned as its camera recorded.
+
+    One of over 8 bits comes in float, with `white` brought to 255. By default that is the largest
+    value of 16 bits, and a picture that is stored in float stays as it is.
+    """
+    picture, _ = _decoded(path)
+    if picture.mode == "F" or picture.mode.startswith("I"):
+        white = white or (_WHITE if picture.mode == "F" else 2**16 - 1)
+        return Image.fromarray((np.asarray(picture, np.float64) * _WHITE / white).astype("f4"))
+    if picture.mode in ("P", "PA", "LA", "RGBA"):
+        colours = picture.convert("RGBA")
+        *shades, opacity = (np.ptp(band) for band in np.asarray(colours).transpose(2, 0, 1))
+        if opacity and not any(shades):
+            raise DataError(
+                f"{path} is of one colour, and is drawn in its transparency, which the model does "
+                "not see. Save the pictures on the background that the model was trained with."
+            )
+        return colours.convert("L" if picture.mode == "LA" else "RGB")
     return picture
 
 
-def picture_batches(
-    folder: Path, framing: Framing, normalization: Normalization
-) -> Iterator[tuple[np.ndarray, list[int] | None]]:
-    """Pictures with their labels: the ranks of the subfolders, if every picture is in one."""
-    paths = list_pictures(folder)
-    parents = [path.relative_to(folder).parts[:-1][:1] for path in paths]
-    classes = {parent: rank for rank, parent in enumerate(sorted(set(parents)))}
-    labelled = len(classes) > 1 and () not in classes
-    for start in range(0, len(paths), _BATCH):
-        batch = np.stack([framing(open_picture(path)) for path in paths[start : start + _BATCH]])
-        labels = [classes[parent] for parent in parents[start : start + _BATCH]]
-        yield normalization(batch), labels if labelled else None
+def find_white(paths: Sequence[Path]) -> float | None:
+    """The value of white, where a sensor's 8 to 14 bits are stored in 16."""
+    brightest: dict[bool, tuple[int, Path]] = {}
+    for path in paths[:_SURVEYED]:
+        picture, is_cut = _decoded(path, only_deep=True)
+        if is_cut or picture.mode.startswith("I"):
+            found = (int(np.asarray(picture.convert("RGB") if is_cut else picture).max()), path)
+            brightest[is_cut] = max(found, brightest.get(is_cut, found))
+    if True in brightest and brightest[True][0] < 2**6:
+        raise DataError(
+            f"{brightest[True][1]} has 16 bits per channel and uses at most 14 of them. Only the "
+            "top 8 of such a picture can be read, so save the pictures as one .npy array."
+        )
+    value, path = brightest.get(False, (2**16 - 1, Path()))
+    bits = value.bit_length()
+    if bits in (15, 16):
+        return None
+    if bits not in (8, 10, 12, 14):
+        raise DataError(
+            f"The pictures have over 8 bits, and the brightest, {path}, reaches {value}. Give the "
+            "value of white with --white: 4095 for 12 bits, or 255 to keep the stored values."
+        )
+    warnings.warn(
+        f"The 16-bit pictures reach only {value}, so they are taken to have {bits} bits: "
+        f"{2**bits - 1} goes in as 255. --white sets another value.",
+        stacklevel=1,
+    )
+    return 2**bits - 1
+
+
+def _decoded(path: Path, only_deep: bool = False) -> tuple[Image.Image, bool]:
+    """Also whether Pillow has cut it from 16 bits to 8, as it does with colour."""
+    try:
+        with Image.open(path) as stored:
+            is_grey = stored.mode.startswith("I")
+            is_cut = not is_grey and stored.format != "BMP" and ";16" in str(stored.tile[:1])
+            is_wanted = is_grey or is_cut or not only_deep
+            return ImageOps.exif_transpose(stored) if is_wanted else stored, is_cut
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"{path} cannot be read ({first_line(error)}). Remove it.") from error

@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import random
 import tempfile
+import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpplanner.data.binding import Batch, is_array, leaves, to_numpy
-from mpplanner.data.labels import class_labels
+from mpplanner.data.labels import Unusable, class_labels
+from mpplanner.data.order import LabelOrder
 from mpplanner.data.stacking import stack_inputs
 from mpplanner.errors import DataError
 from mpplanner.graph.masks import find_masks
@@ -20,6 +22,7 @@ from mpplanner.graph.model import Graph
 
 Stacks = dict[str, np.ndarray]
 _IN_MEMORY_BYTES = 2**24
+FEWEST_SAMPLES = 8  # different ones; fewer leave at most two to measure on
 
 
 class SampleStore:
@@ -27,7 +30,7 @@ class SampleStore:
 
     def __init__(self) -> None:
         self.labels: list[int | None] = []
-        self.hash = hashlib.sha256()
+        self.digests: list[bytes] = []
         self._layout: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -36,12 +39,16 @@ class SampleStore:
         return len(self.labels)
 
     def append(self, sample: Mapping[str, np.ndarray], label: int | None) -> None:
+        self.put(len(self), sample, label)
+
+    def put(self, row: int, sample: Mapping[str, np.ndarray], label: int | None) -> None:
+        """Replace a sample, or add one after the last."""
         self._layout = {name: (array.shape, array.dtype) for name, array in sample.items()}
-        for array in sample.values():
-            content = array.tobytes()
-            self._file.write(content)
-            self.hash.update(content)
-        self.labels.append(label)
+        content = b"".join(array.tobytes() for array in sample.values())
+        self._file.seek(row * len(content))
+        self._file.write(content)
+        self.digests[row : row + 1] = [hashlib.sha256(content).digest()]
+        self.labels[row : row + 1] = [label]
 
     def chunks(self, size: int) -> Iterator[Stacks]:
         """Stacks of at most `size` samples, as even in length as they can be."""
@@ -68,38 +75,83 @@ class Samples:
     calibration: SampleStore
     scoring: SampleStore
     held_out: SampleStore
+    unusable: Unusable | None = None  # why the labels that came with them were dropped
+    is_prefix: bool = False  # of data in an unknown order, which may go on
+
+    @property
+    def stores(self) -> tuple[SampleStore, ...]:
+        """Each once."""
+        return tuple(dict.fromkeys((self.held_out, self.scoring, self.calibration)))
 
     @property
     def digest(self) -> str:
         """Of the inputs that rounding and scores are taken from."""
-        return self.calibration.hash.hexdigest() + self.scoring.hash.hexdigest()
+        parts = (self.calibration, self.scoring)
+        return "".join(hashlib.sha256(b"".join(part.digests)).hexdigest() for part in parts)
+
+    @property
+    def different(self) -> int:
+        return len({digest for store in self.stores for digest in store.digests})
 
     @property
     def is_held_out(self) -> bool:
-        return self.held_out is not self.calibration
+        """False if the samples are very few, or if calibration saw copies of most held-out ones."""
+        seen = set(self.calibration.digests)
+        copies = sum(digest in seen for digest in self.held_out.digests)
+        return self.different >= FEWEST_SAMPLES and 2 * copies <= len(self.held_out)
+
+    def without_labels(self, unusable: Unusable) -> Samples:
+        """Tells the user why."""
+        warnings.warn(
+            f"The labels are not used, so no accuracy is measured. {unusable.cause}", stacklevel=1
+        )
+        for store in self.stores:
+            store.labels = [None] * len(store)
+        return replace(self, unusable=unusable)
 
 
 def collect(batches: Iterable[tuple[str, Batch]], graph: Graph, most: int, seed: int) -> Samples:
-    """Read and check up to `most` samples."""
+    """Read and check up to `most` samples.
+
+    They are the first, unless the batches are a list or come sorted by class. Then every sample
+    has the same chance to be among them (reservoir sampling).
+    """
     calibration, scoring, held_out = SampleStore(), SampleStore(), SampleStore()
-    stores = _dealt([calibration, held_out, scoring, calibration], random.Random(seed))
-    masks, count = find_masks(graph), 0
+    shuffler, order, masks = random.Random(seed), LabelOrder(), find_masks(graph)
+    stores = _dealt([calibration, held_out, scoring, calibration], shuffler)
+    places: list[tuple[SampleStore, int]] = []
+    count, unusable, is_prefix = 0, None, False
     for where, batch in batches:
-        given = {k: to_numpy(v) if is_array(v) else v for k, v in leaves(batch.arguments).items()}
-        stacks = stack_inputs(graph, given, where)
-        stacks = {
-            name: _checked(graph, name, x, where, name in masks) for name, x in stacks.items()
-        }
+        stacks = _stacks(graph, batch, where, masks)
         length = len(next(iter(stacks.values())))
         if not length:
             raise DataError(f"{where.capitalize()} is empty. Give it at least one sample.")
         labels = class_labels(batch.labels, length, graph, where)
-        for row in range(min(length, most - count)):
-            next(stores).append({name: stack[row] for name, stack in stacks.items()}, labels[row])
-        count += length
-        if count >= most:
-            break
-    return Samples(calibration, scoring or calibration, held_out or calibration)
+        if isinstance(labels, Unusable):
+            unusable, labels = labels, [None] * length
+        for row, label in enumerate(labels):
+            if count < most:
+                store = next(stores)
+                places.append((store, len(store)))
+            if (place := count if count < most else shuffler.randrange(count + 1)) < most:
+                store, slot = places[place]
+                store.put(slot, {name: stack[row] for name, stack in stacks.items()}, label)
+            count += 1
+        order.add(labels, sum(stack.nbytes for stack in stacks.values()))
+        if count >= most and batch.order != "listed":
+            is_prefix = batch.order == "unknown" and not order.needs_more()
+            if is_prefix or batch.order == "shuffled":
+                break
+    samples = Samples(
+        calibration, scoring or calibration, held_out or calibration, is_prefix=is_prefix
+    )
+    return samples if unusable is None else samples.without_labels(unusable)
+
+
+def _stacks(graph: Graph, batch: Batch, where: str, masks: Container[str]) -> Stacks:
+    given = {k: to_numpy(v) if is_array(v) else v for k, v in leaves(batch.arguments).items()}
+    stacks = stack_inputs(graph, given, where)
+    return {name: _checked(graph, name, x, where, name in masks) for name, x in stacks.items()}
 
 
 def _dealt(block: list[SampleStore], shuffler: random.Random) -> Iterator[SampleStore]:

@@ -11,7 +11,6 @@ import torch
 
 from mpplanner.data.binding import Signature
 from mpplanner.data.feed import Feed
-from mpplanner.data.plausibility import warn_if_implausible
 from mpplanner.data.samples import Samples, SampleStore, collect
 from mpplanner.errors import ArgumentError, DataError, first_line
 from mpplanner.hardware.choices import Candidates
@@ -22,6 +21,7 @@ from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes,
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
 from mpplanner.search.team import Team, join_team
+from mpplanner.search.vetting import vetted
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ def start_job(
                 "The processes were given different samples. Give each the same data, in the "
                 "same order, and they will share it out; or set distributed=False."
             )
-        warn_if_implausible(next(samples.calibration.chunks(16)), program.graph, source.values)
+        samples = vetted(samples, program, source.values, heads)
         yield Job(
             candidates=candidates,
             program=program,

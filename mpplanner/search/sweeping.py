@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpplanner import units
+from mpplanner.data.samples import FEWEST_SAMPLES
 from mpplanner.errors import ArgumentError, DataError, InfeasibleBudgetError
 from mpplanner.resources.limits import Limit
 from mpplanner.resources.usage import Meter
@@ -138,8 +139,17 @@ def check_labelled(job: Job, drop: Drop) -> None:
             f"Accuracy runs from 0 to 1, so max_drop {drop.amount:g} would allow any plan. "
             f"Write '{drop.amount:g}%'."
         )
-    if None in job.samples.held_out.labels:
+    labels = job.samples.held_out.labels
+    if unusable := job.samples.unusable:
+        raise DataError(f"max_drop needs a metric, and the labels give none. {unusable.cause}")
+    if None in labels:
         raise DataError(
             "max_drop needs a metric. Give class labels with the data (y in an .npz, class "
             "subfolders, or the last item of each batch), or pass evaluate=."
+        )
+    if not job.samples.is_held_out or len(labels) < FEWEST_SAMPLES or len(set(labels)) == 1:
+        raise DataError(
+            f"max_drop cannot be judged on {job.samples.different} different sample(s), with "
+            f"{len(set(labels))} class(es) in the quarter that is held out. Give at least "
+            f"{4 * FEWEST_SAMPLES}, each once and from every class, or pass evaluate=."
         )

@@ -104,14 +104,13 @@ def test_an_impossible_search_exits_with_1_and_the_minimum(run):
     assert "0.weight" in err
 
 
-def test_pictures_are_framed_normalized_and_labelled(run):
+def test_pictures_are_framed_and_normalized(run):
     line = "search tests.pytorch.zoo:cnn --checkpoint cnn.pth --data pictures --json"
     status, out, _ = run(f"{line} --input-shape 1,3,8,8 --mean 0.5,0.2,0 --std 0.5,1,1")
     red = torch.tensor([1.0, 0, 0]).view(1, 3, 1, 1).repeat(8, 1, 8, 8)
     fidelity, expected = json.loads(out)["fidelity"], mp.search(built(cnn), red).fidelity
     assert (status, fidelity["samples"]) == (0, 2)
     assert fidelity["loss"] == pytest.approx(expected.loss, rel=0.05)
-    assert fidelity["metric"] is not None
 
 
 def test_a_timm_model_is_sized_from_what_it_declares(run):

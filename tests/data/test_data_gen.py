@@ -12,7 +12,8 @@ from mpplanner.data.feed import Feed
 from mpplanner.data.samples import collect
 from tests.pytorch.zoo import built, mlp, noise
 
-X, Y = (noise(16, 8) * 20).round().abs(), torch.arange(16) % 4
+X = (noise(16, 8) * 20).round().abs()
+Y = built(mlp)(X).argmax(1)
 FORMS = {
     "array": lambda: X.numpy(),
     "doubles": lambda: X.double().numpy(),

@@ -9,7 +9,7 @@ import onnx
 import yaml
 
 import mpplanner as mp
-from mpplanner.data.arrays import load_arrays
+from mpplanner.data.arrays import load_arrays, scaled
 from mpplanner.data.preprocessing import Normalization
 from tests.onnx.building import build
 from tests.tflite.specimens import SPECIMENS, specimen
@@ -155,4 +155,4 @@ def array_files(folder, chance):
     intact = {path: path.read_bytes() for path in sorted(folder.glob("*.np?"))}
     for path in itertools.cycle(intact):
         path.write_bytes(damaged(intact[path], chance))
-        yield partial(load_arrays, path, Normalization(scale=2))
+        yield lambda path=path: scaled(load_arrays(path), Normalization(scale=2))

@@ -11,8 +11,8 @@ from PIL import Image
 from torch import nn
 
 import mpplanner as mp
+from mpplanner.data.folders import Folder
 from mpplanner.data.pictures import Framing, picture_batches
-from mpplanner.data.preprocessing import Normalization
 from tests.onnx.building import build
 from tests.pytorch.zoo import Pair, built, cnn, mlp, noise
 
@@ -170,7 +170,8 @@ def test_every_kind_of_picture_gives_the_clean_pixels(tmp_path):
     for stray in ("notes.txt", "Thumbs.db", "a/._grey.PNG"):
         (folder / stray).write_text("not a picture")
     (folder / "a" / "album.jpg").mkdir()
-    ((pixels, labels),) = picture_batches(folder, Framing(6, 8), Normalization())
+    found = Folder.read(folder)
+    (pixels,), (labels,) = picture_batches(found.pictures, Framing(6, 8)), found.labellings(2)
     assert np.array_equal(pixels, np.broadcast_to(levels, (7, 3, 6, 8)))
     assert sorted(labels) == [0] * 5 + [1] * 2
 
@@ -181,7 +182,7 @@ def test_a_broken_picture_is_named(tmp_path):
     )
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(mp.DataError, match=r"cut\.png cannot be read"):
-        list(picture_batches(tmp_path, Framing(6, 8), Normalization()))
+        list(picture_batches([path], Framing(6, 8)))
 
 
 def test_array_files_of_any_type_and_path_give_one_plan(run, tmp_path):

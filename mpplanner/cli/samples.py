@@ -1,0 +1,143 @@
+"""From --data and the options that go with it to samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mpplanner.cli.options import DataOptions
+from mpplanner.cli.parsing import parse_numbers
+from mpplanner.data.arrays import load_arrays, scaled
+from mpplanner.data.binding import is_array
+from mpplanner.data.feed import Feed, Shuffled
+from mpplanner.data.folders import Folder
+from mpplanner.data.labels import Unusable
+from mpplanner.data.preprocessing import Normalization
+from mpplanner.errors import ArgumentError, DataError
+from mpplanner.prepared import PreparedGraph
+from mpplanner.readers.dispatch import read
+from mpplanner.readers.input_ranges import input_ranges
+from mpplanner.readers.source import Request
+
+if TYPE_CHECKING:
+    from mpplanner.cli.trial import Trial
+
+
+def arrays(data: DataOptions) -> Any:
+    if data.data is None:
+        return None
+    if not data.data.exists():
+        raise DataError(f"The data {data.data} does not exist. Check the path.")
+    if data.data.suffix.lower() not in (".npy", ".npz"):
+        raise DataError(
+            f"{data.data} is of no known kind. Pass .npy, .npz or a folder of pictures."
+        )
+    scaling = _normalization(data, Normalization())
+    is_confirmed = data.scale is not None and scaling == Normalization()
+    return scaled(load_arrays(data.data), _as_real if is_confirmed else scaling)
+
+
+def check_arrays(prepared: PreparedGraph, loaded: Any) -> None:
+    """For arrays that go in with no --scale."""
+    from mpplanner.cli.trial import SAMPLES
+
+    source = prepared.source
+    batch, name = Feed(loaded, SAMPLES).first_batch(source.signature), source.graph.inputs[0]
+    given, tensor = batch and batch.arguments.get(name), source.graph.tensors[name]
+    if len(source.graph.inputs) > 1 or not tensor.is_real or not is_array(given):
+        return
+    given = np.asarray(given)
+    if given.size and given.dtype.kind in "iuf" and np.isfinite(given).all():
+        is_picture = len(tensor.shape) == 4 and bool({1, 3} & {tensor.shape[1], tensor.shape[3]})
+        _trial(prepared, given).check_array(Normalization(), is_picture)
+
+
+def picture_shape(folder: Folder) -> tuple[int, ...]:
+    from mpplanner.data.pictures import open_picture
+
+    first = open_picture(folder.pictures[0])
+    return (1, 1 if first.mode in ("1", "L", "F") else 3, first.height, first.width)
+
+
+class Pictures:
+    """A folder's pictures, framed for an input of `shape` as the model or the options say."""
+
+    def __init__(
+        self, model: Any, folder: Folder, data: DataOptions, shape: tuple[int, ...]
+    ) -> None:
+        from mpplanner.data.pictures import Framing
+
+        self._folder, self._data, self._framing = folder, data, Framing.for_input(shape)
+        declared, default = getattr(model, "pretrained_cfg", None), Normalization()
+        self._is_declared = False
+        if isinstance(declared, Mapping) and "mean" in declared:
+            default = Normalization(1 / 255, tuple(declared["mean"]), tuple(declared["std"]))
+            crop, method = declared.get("crop_pct", 1.0), declared.get("interpolation", "bilinear")
+            self._framing = replace(self._framing, crop=min(crop, 1.0), interpolation=method)
+            self._is_declared = True
+        elif (given := _normalization(data, default)) != default and (
+            max(*given.mean, *given.std) <= 1
+        ):
+            default = Normalization(1 / 255)  # such a mean and deviation are of pixels in 0..1
+        self._scaling = _normalization(data, default)
+        if data.white is not None and not data.white > 0:
+            raise ArgumentError("--white is a number over 0, such as 4095 for 12 bits.")
+
+    def unlabelled(self) -> Iterator[np.ndarray]:
+        """For calls to which the values do not matter."""
+        from mpplanner.data.pictures import picture_batches
+
+        stored = picture_batches(self._folder.pictures, self._framing, self._data.white)
+        return map(self._scaling, stored)
+
+    def checked(self, prepared: PreparedGraph) -> Iterable[Any]:
+        """With their labels, once the model has borne out their scale."""
+        from mpplanner.cli import trial
+        from mpplanner.data.pictures import find_white, picture_batches
+
+        graph, paths = prepared.source.graph, self._folder.pictures
+        if len(graph.inputs) > 1:
+            return self.unlabelled()  # the search names the inputs that are missing
+        white, head = self._data.white or find_white(paths), trial.class_head(prepared.source)
+        found = self._folder.labellings(graph.tensors[head.shown].elements) if head else []
+        labellings = [] if isinstance(found, Unusable) else found
+        few = paths[: trial.LABELLED_SAMPLES if labellings else trial.SAMPLES]
+        tried = _trial(prepared, np.concatenate([*picture_batches(few, self._framing, white)]))
+        if self._data.scale is None:
+            tried.check_pictures(self._scaling, labellings, self._is_declared)
+        labels = tried.best_labels(labellings, self._scaling) if labellings else found or None
+        batches = map(self._scaling, picture_batches(paths, self._framing, white))
+        return Shuffled(_labelled(batches, labels))
+
+
+def _labelled(batches: Iterator[np.ndarray], labels: Any) -> Iterator[tuple[np.ndarray, Any]]:
+    start = 0
+    for batch in batches:
+        yield batch, labels[start : start + len(batch)] if isinstance(labels, list) else labels
+        start += len(batch)
+
+
+def _trial(prepared: PreparedGraph, stored: np.ndarray) -> Trial:
+    from mpplanner.cli.trial import Trial
+
+    model, name = prepared.model, prepared.source.graph.inputs[0]
+    is_tflite = isinstance(model, Path) and model.suffix.lower() == ".tflite"
+    ranges = input_ranges(read(model, Request())) if is_tflite else {}
+    return Trial(prepared.source, name, stored, ranges.get(name))
+
+
+def _as_real(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32) if array.dtype in (np.int8, np.uint8) else array
+
+
+def _normalization(data: DataOptions, default: Normalization) -> Normalization:
+    scale = (default.scale,) if data.scale is None else parse_numbers(data.scale, "--scale")
+    mean = default.mean if data.mean is None else parse_numbers(data.mean, "--mean")
+    std = default.std if data.std is None else parse_numbers(data.std, "--std")
+    if len(scale) != 1 or 0 in std:
+        raise ArgumentError("--scale is one number, and --std may not hold a zero.")
+    return Normalization(scale[0], mean, std)

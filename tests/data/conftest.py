@@ -1,0 +1,1 @@
+from tests.robustness.conftest import run  # noqa: F401
