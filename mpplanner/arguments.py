@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from mpplanner import bounds
@@ -96,10 +96,11 @@ class Setup:
 
 
 def _in_float(source: Source, feed: Feed) -> Source:
-    """The data must be real values too."""
+    """The data must be real values too, which is checked once a search reads it."""
     plain = source.in_float()
-    if (batch := feed.first_batch(plain.signature)) is not None:
-        check_not_codes(batch, plain.graph, plain.values, input_ranges(source))
+    feed.check = partial(
+        check_not_codes, graph=plain.graph, weights=plain.values, ranges=input_ranges(source)
+    )
     return plain
 
 

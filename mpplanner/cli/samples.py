@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mpplanner.cli.options import DataOptions
 from mpplanner.cli.parsing import parse_numbers
 from mpplanner.data.arrays import load_arrays, scaled
 from mpplanner.data.binding import is_array
+from mpplanner.data.codes import InputRange, check_not_codes
 from mpplanner.data.feed import Feed, Shuffled
 from mpplanner.data.folders import Folder
 from mpplanner.data.labels import Unusable
@@ -22,9 +23,6 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.input_ranges import input_ranges
 from mpplanner.readers.source import Request
-
-if TYPE_CHECKING:
-    from mpplanner.cli.trial import Trial
 
 
 def arrays(data: DataOptions) -> Any:
@@ -43,17 +41,20 @@ def arrays(data: DataOptions) -> Any:
 
 def check_arrays(prepared: PreparedGraph, loaded: Any) -> None:
     """For arrays that go in with no --scale."""
-    from mpplanner.cli.trial import SAMPLES
+    from mpplanner.cli.trial import SAMPLES, Trial
 
     source = prepared.source
     batch, name = Feed(loaded, SAMPLES).first_batch(source.signature), source.graph.inputs[0]
-    given, tensor = batch and batch.arguments.get(name), source.graph.tensors[name]
+    assert batch is not None
+    if ranges := _input_ranges(prepared):
+        check_not_codes(batch, source.graph, source.values, ranges)
+    given, tensor = batch.arguments.get(name), source.graph.tensors[name]
     if len(source.graph.inputs) > 1 or not tensor.is_real or not is_array(given):
         return
     given = np.asarray(given)
     if given.size and given.dtype.kind in "iuf" and np.isfinite(given).all():
         is_picture = len(tensor.shape) == 4 and bool({1, 3} & {tensor.shape[1], tensor.shape[3]})
-        _trial(prepared, given).check_array(Normalization(), is_picture)
+        Trial(source, name, given, ranges.get(name)).check_array(Normalization(), is_picture)
 
 
 def picture_shape(folder: Folder) -> tuple[int, ...]:
@@ -106,7 +107,11 @@ class Pictures:
         found = self._folder.labellings(graph.tensors[head.shown].elements) if head else []
         labellings = [] if isinstance(found, Unusable) else found
         few = paths[: trial.LABELLED_SAMPLES if labellings else trial.SAMPLES]
-        tried = _trial(prepared, np.concatenate([*picture_batches(few, self._framing, white)]))
+        name, stored = (
+            graph.inputs[0],
+            np.concatenate([*picture_batches(few, self._framing, white)]),
+        )
+        tried = trial.Trial(prepared.source, name, stored, _input_ranges(prepared).get(name))
         if self._data.scale is None:
             tried.check_pictures(self._scaling, labellings, self._is_declared)
         labels = tried.best_labels(labellings, self._scaling) if labellings else found or None
@@ -121,13 +126,10 @@ def _labelled(batches: Iterator[np.ndarray], labels: Any) -> Iterator[tuple[np.n
         start += len(batch)
 
 
-def _trial(prepared: PreparedGraph, stored: np.ndarray) -> Trial:
-    from mpplanner.cli.trial import Trial
-
-    model, name = prepared.model, prepared.source.graph.inputs[0]
-    is_tflite = isinstance(model, Path) and model.suffix.lower() == ".tflite"
-    ranges = input_ranges(read(model, Request())) if is_tflite else {}
-    return Trial(prepared.source, name, stored, ranges.get(name))
+def _input_ranges(prepared: PreparedGraph) -> dict[str, InputRange]:
+    """The prepared graph is in float, so its file is read again."""
+    is_tflite = isinstance(prepared.model, Path) and prepared.model.suffix.lower() == ".tflite"
+    return input_ranges(read(prepared.model, Request())) if is_tflite else {}
 
 
 def _as_real(array: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import itertools
 import numbers
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,6 +38,7 @@ class Feed:
         self._rest: Iterator[tuple[str, Any]] | None = None
         self._first: list[tuple[str, Any]] = []
         self._order: Order = "listed"
+        self.check: Callable[[Batch], None] = lambda batch: None  # of the first of `batches`
 
     def first_batch(self, signature: Signature) -> Batch | None:
         if self._data_gen is None:
@@ -50,8 +51,12 @@ class Feed:
         """Each batch, after the words that name it in an error."""
         if self._data_gen is None:
             raise DataError("Calibration needs data. Pass some typical inputs as data_gen.")
-        for where, batch in itertools.chain(self._first, self._start(signature)):
+        for index, (where, batch) in enumerate(
+            itertools.chain(self._first, self._start(signature))
+        ):
             bound = bind(batch, signature, where.capitalize())
+            if not index:
+                self.check(bound)
             yield where, replace(bound, order=self._order)
 
     def _start(self, signature: Signature) -> Iterator[tuple[str, Any]]:
