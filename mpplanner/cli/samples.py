@@ -53,8 +53,7 @@ def check_arrays(prepared: PreparedGraph, loaded: Any) -> None:
         return
     given = np.asarray(given)
     if given.size and given.dtype.kind in "iuf" and np.isfinite(given).all():
-        is_picture = len(tensor.shape) == 4 and bool({1, 3} & {tensor.shape[1], tensor.shape[3]})
-        Trial(source, name, given, ranges.get(name)).check_array(Normalization(), is_picture)
+        Trial(source, name, given, ranges.get(name)).check_array(Normalization())
 
 
 def picture_shape(folder: Folder) -> tuple[int, ...]:

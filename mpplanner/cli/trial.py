@@ -35,6 +35,7 @@ _USUAL_PIXELS = {
 _LIKELY_SPREAD = 8
 _LEAST_SHARE_OF_BIAS = 1 / 15
 _LARGEST_MARGIN = 200
+_LARGEST_SCALED_PIXEL = 2.7  # by ImageNet's mean and deviation
 _DEVIATIONS = 3  # by which another scaling must be more accurate
 
 
@@ -98,9 +99,12 @@ class Trial:
         if doubt is not None:
             raise self._stop(scaling, doubt, _offer(usual))
 
-    def check_array(self, scaling: Normalization, is_picture: bool) -> None:
+    def check_array(self, scaling: Normalization) -> None:
         """Stop on pixels or codes that the model speaks against. Other values may have any size."""
-        given = scaling(self._stored)
+        given, shape = scaling(self._stored), self._source.graph.tensors[self._name].shape
+        largest = np.abs(given, dtype=np.float64).max()
+        is_framed = len(shape) == 4 and not {1, 3}.isdisjoint((shape[1], shape[3]))
+        is_picture = is_framed and (largest <= _LARGEST_SCALED_PIXEL or 64 < largest <= 255)
         is_bytes = any(are_whole(given, dtype) for dtype in ("int8", "uint8"))
         is_outside = self._coded is not None and self._coded.excludes(given)
         if (is_picture or is_bytes or is_outside) and (doubt := self._doubt(scaling, is_bytes)):
