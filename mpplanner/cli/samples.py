@@ -46,7 +46,7 @@ def check_arrays(prepared: PreparedGraph, loaded: Any) -> None:
     source = prepared.source
     batch, name = Feed(loaded, SAMPLES).first_batch(source.signature), source.graph.inputs[0]
     assert batch is not None
-    if ranges := _input_ranges(prepared):
+    if ranges := _input_ranges(prepared):  # which the search itself does not see
         check_not_codes(batch, source.graph, source.values, ranges)
     given, tensor = batch.arguments.get(name), source.graph.tensors[name]
     if len(source.graph.inputs) > 1 or not tensor.is_real or not is_array(given):

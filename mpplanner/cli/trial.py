@@ -108,10 +108,12 @@ class Trial:
         is_bytes = any(are_whole(given, dtype) for dtype in ("int8", "uint8"))
         is_outside = self._coded is not None and self._coded.excludes(given)
         if (is_picture or is_bytes or is_outside) and (doubt := self._doubt(scaling, is_bytes)):
-            advice = "If they are a quantized model's codes, --mean is zero_point * scale."
+            advice = "--scale 255 takes 0..1 to 0..255." if largest <= 1 else ""
             if is_picture and are_whole(self._stored, "uint8"):
                 advice = _offer(dict(self._plausible()))
-            raise self._stop(scaling, doubt, advice if is_bytes else "")
+            elif is_bytes:
+                advice = "If they are a quantized model's codes, --mean is zero_point * scale."
+            raise self._stop(scaling, doubt, advice)
 
     def _doubt(self, scaling: Normalization, strict: bool) -> str | None:
         """`strict` is for whole numbers of 8 bits, which few models take as they are."""
@@ -124,7 +126,7 @@ class Trial:
             if misfit := layer.misfit(read, most, _LEAST_SHARE_OF_BIAS):
                 return f"which is {misfit}"
             if not rms(made) - layer.offset <= most:
-                return f"which gives {layer.node.name!r} far larger results than training leaves"
+                return "which gives the model's first layer far larger results than training leaves"
         if strict and result.scores is not None:
             second, best = np.sort(result.scores)[:, -2:].T
             if not (margin := np.median(best - second)) <= _LARGEST_MARGIN:
@@ -134,6 +136,8 @@ class Trial:
     def _plausible(self) -> Iterator[tuple[str, Normalization]]:
         for flags, scaling in _USUAL_PIXELS.items():
             suits = len(scaling.mean) in (1, self._stored.shape[1], self._stored.shape[-1])
+            if suits and self._coded is not None:
+                suits = 255 * scaling.scale / max(scaling.std) > 3 / 4 * np.ptp(self._coded.ends)
             if suits and self._doubt(scaling, strict=scaling.scale == 1) is None:
                 yield flags, scaling
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mpplanner import bounds
-from mpplanner.data.binding import LABEL_KEYS
+from mpplanner.data.binding import INPUT_KEYS, LABEL_KEYS
 from mpplanner.errors import DataError, first_line
 
 Arrays = np.ndarray | dict[str, np.ndarray]
@@ -35,10 +35,10 @@ def load_arrays(path: Path) -> Arrays:
 
 
 def scaled(arrays: Arrays, scaling: Callable[[np.ndarray], np.ndarray]) -> Arrays:
-    """`scaling` applies to the array `x`, or else to the first that is not the labels."""
+    """`scaling` applies to the array `x` or its like, or else to the first but the labels."""
     if isinstance(arrays, np.ndarray):
         return scaling(arrays)
-    data = "x" if "x" in arrays else next((key for key in arrays if key not in LABEL_KEYS), None)
+    data = next((x for x in (*INPUT_KEYS, *arrays) if x in arrays and x not in LABEL_KEYS), None)
     return arrays if data is None else arrays | {data: scaling(arrays[data])}
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from mpplanner.errors import DataError
 
-LABEL_KEYS = ("y", "labels", "label", "targets", "target")
+INPUT_KEYS = ("x", "X", "images", "inputs", "features", "data")  # for a model's sole input
+LABEL_KEYS = ("y", "Y", "labels", "label", "targets", "target")
 # Of the batches that one comes among. "listed" ones are few or in memory, so all can be read.
 Order = Literal["listed", "shuffled", "unknown"]
 
@@ -86,8 +87,9 @@ def _bind_named(batch: Mapping[str, Any], signature: Signature, where: str) -> B
     labels = batch[label_keys[0]] if label_keys else None
     keys = [key for key in batch if key not in label_keys]
     wanted = signature.required or signature.names[:1]
-    if len(wanted) == 1 and "x" in keys and not set(keys) & set(signature.names):
-        return Batch({wanted[0]: batch["x"]}, labels)
+    sole = next((key for key in INPUT_KEYS if key in keys), None)
+    if len(wanted) == 1 and sole and not set(keys) & set(signature.names):
+        return Batch({wanted[0]: batch[sole]}, labels)
     arguments = {key: batch[key] for key in keys if key in signature.names or signature.any_keyword}
     missing = [name for name in signature.required if name not in arguments]
     if missing or not arguments:

@@ -53,7 +53,7 @@ def check_not_codes(
         if values.size and values.dtype.kind in "iuf" and np.isfinite(values).all():
             if name in ranges:
                 _check_against_file(name, values, ranges[name])
-            else:
+            if name not in ranges or values.dtype == np.uint8:
                 _check_against_weights(name, values, graph, weights)
 
 
@@ -64,8 +64,9 @@ def _check_against_file(name: str, values: np.ndarray, stored: InputRange) -> No
         raise DataError(
             f"Input {name!r} holds whole numbers from {span(values)}, which look like the file's "
             f"{stored.dtype} codes. A search takes real values, here from {span(stored.ends)}: "
-            f"pass (codes - {zero}) * {scale:.7g}, or give --scale {scale:.7g} --mean "
-            f"{zero * scale:.7g}. {'' if stored.excludes(values) else _AS_THEY_ARE}".rstrip()
+            f"pass (codes {'+' if zero < 0 else '-'} {abs(zero)}) * {scale:.7g}, or give "
+            f"--scale {scale:.7g} --mean {zero * scale:.7g}."
+            + ("" if stored.excludes(values) else f" {_AS_THEY_ARE}")
         )
 
 

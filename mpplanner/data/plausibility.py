@@ -39,7 +39,7 @@ class FirstLayer:
         spread = self.spread(read)
         if spread > most or 0 < spread < self.offset * least:
             word = "wider" if spread > most else "narrower"
-            return f"far {word} than the range that the weights of {self.node.name!r} suit"
+            return f"far {word} than the range that the weights of the model's first layer suit"
         return None
 
 

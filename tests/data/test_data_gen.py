@@ -25,6 +25,8 @@ FORMS = {
     "loader with labels": lambda: DataLoader(TensorDataset(X, Y), 3),
     "named batches": lambda: [{"input": batch} for batch in X.split(8)],
     "x and y": lambda: {"x": X.numpy(), "y": Y.numpy()},
+    "capitals": lambda: {"Y": Y.numpy(), "X": X.numpy()},
+    "images and labels": lambda: {"images": X.numpy(), "labels": Y.numpy()},
 }
 
 
@@ -38,7 +40,9 @@ def test_every_form_gives_the_same_plan(graph, form):
     plan = mp.search(built(mlp), FORMS[form]())
     assert torch.equal(plan.apply()(X), mp.search(graph, X).apply()(X))
     assert plan.fidelity.samples == 4
-    assert (plan.fidelity.metric is not None) == (form in ("loader with labels", "x and y"))
+    assert (plan.fidelity.metric is not None) == (
+        "labels" in form or form in ("x and y", "capitals")
+    )
 
 
 def test_a_generator_serves_one_call(graph):

@@ -83,6 +83,7 @@ def test_a_model_that_says_nothing_needs_the_flag(run, folder):
         ("onnx/yunet_n_320.onnx", None),
         ("onnx/mlperf_vww_mobilenet.onnx", "--scale 1/255"),
         ("tflite/vww_96_int8.tflite", "takes 0 to 1.*suit the model: --scale 1/255. To"),
+        ("published/mobilenet_v1_0.25_128_quant.tflite", "model: --scale 2/255 --mean 1. To"),
         ("published/face_detection_short_range.tflite", "--scale 2/255 --mean 1"),
     ],
 )
@@ -128,8 +129,10 @@ def test_codes_for_a_quantized_file_or_its_float_twin(run, shared_data, tmp_path
     assert json.loads(run(f"{line} {flags} --json")[1])["fidelity"]["float_metric"] > 0.75
 
 
-def test_uint8_codes_for_a_file_of_minus_1_to_1(shared_data):
+def test_uint8_for_files_that_take_other_real_values(shared_data):
     model = shared_data / "published" / "mobilenet_v1_0.25_128_quant.tflite"
     codes = np.random.default_rng(0).integers(256, size=(2, 128, 128, 3), dtype=np.uint8)
     with pytest.raises(mp.DataError, match=r"\(codes - 128\) \* 0.0078125"):
         mp.search(model, codes)
+    with pytest.raises(mp.DataError, match="uint8 pixels"):
+        mp.search(shared_data / "tflite" / "vww_96_int8.tflite", codes[:, :96, :96])
