@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from mpplanner.errors import InfeasibleBudgetError
+from mpplanner import verdicts
+from mpplanner.errors import InfeasibleBudgetError, UndecidedError
 from mpplanner.files import StrPath
-from mpplanner.graph import ops
 from mpplanner.prepared import PreparedGraph
 from mpplanner.report.subject import Subject
 from mpplanner.resources.limits import Limit, resolved_budget
-from mpplanner.resources.modes import single_precision, widths_of
-from mpplanner.resources.utilization import BitwidthMode, ResourceUtilization, RUTarget
-from mpplanner.search.feasibility import UndecidedError, find_reach, keeps
+from mpplanner.resources.modes import widths_of
+from mpplanner.resources.utilization import BitwidthMode, ResourceUtilization
+from mpplanner.search.feasibility import find_reach, keeps
 from mpplanner.search.problem import Clock
-from mpplanner.sizing import Sizing, size, unsupported_reason
+from mpplanner.sizing import Sizing, size
 
 Verdict = Literal["fits", "needs_mixed_precision", "infeasible", "unknown"]
 _SOLVER_SECONDS = 60
@@ -44,7 +44,7 @@ class Analysis(Sizing):
 
     @property
     def _subject(self) -> Subject:
-        widths = single_precision(self._prepared.candidates)
+        widths = self._prepared.given_widths
         return Subject(self, self._prepared, widths, verdict=(self.verdict, self.reason))
 
     def to_dict(self) -> dict[str, Any]:
@@ -56,19 +56,21 @@ class Analysis(Sizing):
 
 
 def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
-    candidates, limits = prepared.candidates, prepared.limits(budget)
+    budget = resolved_budget(prepared.meter, budget)
+    prepared = prepared.within(budget)
     usage: dict[BitwidthMode, ResourceUtilization] = {
-        mode: prepared.meter.measure(widths_of(candidates, mode)).utilization()
+        mode: prepared.meter.measure(widths_of(prepared.candidates, mode)).utilization()
         for mode in BitwidthMode
         if mode is not BitwidthMode.QCustom
     }
-    sizing = size(prepared, single_precision(candidates), resolved_budget(prepared.meter, budget))
-    verdict, reason = _judge(prepared, limits, sizing)
+    sizing = size(prepared, prepared.given_widths, budget)
+    verdict, reason = _judge(prepared, prepared.limits(budget))
     return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason, _prepared=prepared)
 
 
-def _judge(prepared: PreparedGraph, limits: Sequence[Limit], sizing: Sizing) -> tuple[Verdict, str]:
-    widths = single_precision(prepared.candidates)
+def _judge(prepared: PreparedGraph, limits: Sequence[Limit]) -> tuple[Verdict, str]:
+    widths = prepared.given_widths
+    at = "as it stands" if prepared.is_finished else "at its base widths"
     fits = keeps(prepared.candidates, limits, widths)
     if not fits:
         try:
@@ -76,22 +78,11 @@ def _judge(prepared: PreparedGraph, limits: Sequence[Limit], sizing: Sizing) -> 
         except InfeasibleBudgetError as error:
             return "infeasible", str(error)
         except UndecidedError as error:
-            return "unknown", str(error)
-    if sizing.unsupported:
-        return "unknown", unsupported_reason(sizing)
-    unknown = ops.uncosted(prepared.graph)
-    if unknown and any(limit.metric in (RUTarget.BOPS, RUTarget.LATENCY) for limit in limits):
-        return (
-            "unknown",
-            f"The arithmetic of `{unknown[0].name}` is not known, so it is not counted.",
-        )
+            return "unknown", verdicts.obstacle(prepared, widths) or str(error)
+    if reason := verdicts.doubt(prepared, limits, widths):
+        return "unknown", reason
     if fits:
-        return "fits", "Every limit holds at its base widths." if limits else "No limit is set."
-    broken = (limit for limit in limits if not limit.holds(widths))
-    overs = [
-        f"{x.title} is {x.show(x.amount)}, and it needs {x.show(x.used(widths))}" for x in broken
-    ]
-    return "needs_mixed_precision", (
-        f"It does not fit at its base widths: {'; '.join(overs) or 'those widths are forbidden'}. "
-        "Narrower widths can fit."
-    )
+        return "fits", verdicts.coverage(prepared, limits, f" {at}")
+    overs = verdicts.overruns(limits, widths) or "those widths are forbidden"
+    remedy = "A search can make it fit." if prepared.is_finished else "Narrower widths can fit."
+    return "needs_mixed_precision", f"It does not fit {at}: {overs}. {remedy}"

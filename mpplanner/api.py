@@ -5,6 +5,7 @@ Nothing here imports torch until a call needs to run a model.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -33,8 +34,7 @@ from mpplanner.resources.utilization import (
     from_amounts,
 )
 from mpplanner.search.config import SearchConfig, sample_limit
-from mpplanner.search.feasibility import find_reach
-from mpplanner.search.problem import Clock
+from mpplanner.search.goal import Goal
 
 if TYPE_CHECKING:
     from mpplanner.diagnosis.result import Diagnosis
@@ -95,13 +95,15 @@ def requires_mixed_precision(
     """
     budget, setup = as_budget(target_ru), Setup(tpc, rules, accounting, input_shapes, batch_size)
     try:
-        meter = setup.prepare(model, Feed(data_gen)).meter
+        prepared = setup.prepare(model, Feed(data_gen))
     except ShapesNeededError:
         weights_only = budget.get_restricted_metrics() <= {RUTarget.WEIGHTS}
         if not weights_only or not is_instance(model, "torch.nn", "Module"):
             raise
         meter = _outline_meter(model, setup)
-    widths = single_precision(meter.model.candidates)
+        widths = single_precision(meter.model.candidates)
+    else:
+        meter, widths = prepared.within(budget).meter, prepared.given_widths
     return not all(limit.holds(widths) for limit in budget_limits(meter, budget))
 
 
@@ -154,17 +156,22 @@ def _search(
     config: SearchConfig,
     evaluate: Evaluate | None = None,
 ) -> Plan:
-    limits, clock = prepared.limits(budget, config.device_limits), Clock(config.time_limit)
-    reach = find_reach(prepared.meter, limits, clock)
+    budget = resolved_budget(prepared.meter, budget)
+    goal = _goal(prepared, budget, config)
 
-    from mpplanner.plan import make_plan
+    from mpplanner.plan import make_plan, writer_for
     from mpplanner.search.job import start_job
-    from mpplanner.search.pipeline import Study
-    from mpplanner.search.solving import Solver
+    from mpplanner.search.pipeline import study_for
 
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
-        outcome = Study(job, reach.formulation.domain, evaluate).best(Solver(reach, limits, clock))
-    return make_plan(prepared, outcome, resolved_budget(prepared.meter, budget))
+        study, goal = study_for(job, goal, evaluate, writer_for(prepared))
+        outcome = study.best(goal.solver)
+    return make_plan(prepared, outcome, budget)
+
+
+def _goal(prepared: PreparedGraph, budget: ResourceUtilization, config: SearchConfig) -> Goal:
+    prepared = prepared.within(budget)
+    return Goal(prepared.meter, prepared.limits(budget, config.device_limits), config.time_limit)
 
 
 def sweep(
@@ -190,9 +197,9 @@ def sweep(
     float model's: "1%" is a share of the float figure, and a number is in the figure's own units.
     """
     from mpplanner.frontier import make_frontier
-    from mpplanner.plan import make_plan
+    from mpplanner.plan import make_plan, writer_for
     from mpplanner.search.job import start_job
-    from mpplanner.search.pipeline import Study
+    from mpplanner.search.pipeline import study_for
     from mpplanner.search.sweeping import Drop, Sweep, check_labelled
 
     budget, config, metric = as_budget(target_ru), as_config(config, evaluate), as_metric(metric)
@@ -202,17 +209,25 @@ def sweep(
     prepared = setup.prepare(model, feed, to_search=True)
     prepared.check_ops(config.device_limits)
     prepared.meter.model.check_countable([metric])
-    others = prepared.limits(budget, config.device_limits)
-    swept = Sweep(prepared.meter, metric, others, config.time_limit)
+    budget, field = resolved_budget(prepared.meter, budget), METRICS[metric].field
+    limits = prepared.limits(budget, config.device_limits)
+    ceiling = min(
+        (x.amount for x in limits if (x.meter, x.metric) == (prepared.meter, metric)),
+        default=math.inf,
+    )
+    swept = Sweep(
+        prepared.meter, metric, lambda x: _goal(prepared, replace(budget, **{field: x}), config)
+    )
     wanted = as_points(points, metric, prepared)
-    swept.add(swept.spaced(wanted) if isinstance(wanted, int) else wanted)
+    swept.add(
+        [min(x, ceiling) for x in (swept.spaced(wanted) if isinstance(wanted, int) else wanted)]
+    )
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
         if drop is not None and evaluate is None:
             check_labelled(job, drop)
-        study = Study(job, swept.domain, evaluate)
-        found = swept.measure(study, list(swept.solvers))
+        study, swept = study_for(job, swept, evaluate, writer_for(prepared))
+        found = swept.measure(study, list(swept.goals))
         chosen = None if drop is None else swept.smallest_within(study, found, drop)
-    budget, field = resolved_budget(prepared.meter, budget), METRICS[metric].field
     plans = [
         make_plan(prepared, outcome, replace(budget, **{field: amount}))
         for amount, outcome in found

@@ -49,6 +49,10 @@ class InfeasibleBudgetError(MPPlannerError):
         self.culprits = dict(culprits or {})
 
 
+class UndecidedError(MPPlannerError):
+    """No widths that keep the limits were found, but they were not ruled out either."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or nothing when none is near."""
     by_lower = {name.lower(): name for name in known}

@@ -56,6 +56,8 @@ class Frontier(Sequence[Plan]):
                 {
                     "budget": plan.budget.to_dict(),
                     "resource_utilization": plan.resource_utilization.to_dict(),
+                    "verdict": plan.verdict,
+                    "reason": plan.reason,
                     "status": plan.status,
                     "fidelity": asdict(plan.fidelity),
                 }

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from mpplanner import planfile
+from mpplanner import planfile, verdicts
 from mpplanner.files import StrPath
 from mpplanner.hardware.choices import Choice
 from mpplanner.prepared import PreparedGraph
+from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.report.subject import Subject
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
-from mpplanner.search.pipeline import Outcome
+from mpplanner.search.pipeline import Outcome, Write
 from mpplanner.search.tuning import tuned_outcome
 from mpplanner.sizing import Sizing, size
 
@@ -50,6 +52,7 @@ class Plan(Sizing):
 
     status: "optimal" if the solver proved the widths best for their scores, and "feasible" if they
         only keep the budget, as when time ran out.
+    verdict: "fits" if it will load and run within its limits; `reason` says why, or why not.
     """
 
     _prepared: PreparedGraph
@@ -59,6 +62,14 @@ class Plan(Sizing):
     @property
     def status(self) -> Literal["optimal", "feasible"]:
         return self._outcome.status
+
+    @property
+    def verdict(self) -> Literal["fits", "damaged", "unknown"]:
+        return "fits" if self._judgement[0] == "fits" else "unknown"
+
+    @property
+    def reason(self) -> str:
+        return self._judgement[1]
 
     @property
     def fidelity(self) -> Fidelity:
@@ -93,7 +104,7 @@ class Plan(Sizing):
         """
         source, tpc = self._prepared.source, self._prepared.tpc
         outcome = tuned_outcome(source, tpc, self._outcome, module, data_gen)
-        return replace(self, _outcome=outcome, _frontier=())
+        return make_plan(self._prepared, outcome, self.budget)
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:
         """Write the quantized model in a format that is by default taken from the suffix.
@@ -124,6 +135,8 @@ class Plan(Sizing):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
+            "verdict": self.verdict,
+            "reason": self.reason,
             "status": self.status,
             "fidelity": asdict(self.fidelity),
             "weight_bits": dict(self.weight_bits),
@@ -136,12 +149,24 @@ class Plan(Sizing):
             f"{self.fidelity}>"
         )
 
+    @cached_property
+    def _judgement(self) -> tuple[str, str]:
+        """A plan may have been searched without the device's limits, or tuned since."""
+        prepared, widths = self._prepared, self._outcome.widths
+        limits = prepared.limits(self.budget)
+        if any(limit.bounds(widths)[0] > limit.amount for limit in limits):
+            return "does_not_fit", f"It does not fit: {verdicts.overruns(limits, widths)}."
+        if reason := verdicts.doubt(prepared, limits, widths):
+            return "unknown", reason
+        return "fits", verdicts.coverage(prepared, limits)
+
     @property
     def _subject(self) -> Subject:
         return Subject(
             self,
             self._prepared,
             self._outcome.widths,
+            verdict=self._judgement,
             status=self.status,
             fidelity=self.fidelity,
             scores=self._outcome.scores,
@@ -156,5 +181,18 @@ class Plan(Sizing):
 
 
 def make_plan(prepared: PreparedGraph, outcome: Outcome, budget: ResourceUtilization) -> Plan:
-    sizing = size(prepared, outcome.widths, budget)
+    write, widths = writer_for(prepared), outcome.widths
+    prepared = prepared.within(
+        budget, lambda x: write(outcome.quantization) if x == widths else None
+    )
+    sizing = size(prepared, widths, budget)
     return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome)
+
+
+def writer_for(prepared: PreparedGraph) -> Write:
+    def write(quantization: Quantization) -> bytes | None:
+        from mpplanner.export.tflite.writer import compiler_input
+
+        return None if prepared.obstacle else compiler_input(prepared, quantization)
+
+    return write

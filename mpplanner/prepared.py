@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from mpplanner.errors import TargetError, first_few
+from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph.model import Graph
 from mpplanner.hardware.candidates import find_candidates
-from mpplanner.hardware.choices import Candidates
+from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.source import Source
+from mpplanner.readers.tflite.reader import TFLiteSource
 from mpplanner.resources import converted
+from mpplanner.resources.compiling import Files, compiler_for
 from mpplanner.resources.costs import Accounting, CostModel
-from mpplanner.resources.gaps import find_gaps
-from mpplanner.resources.limits import Limit, budget_limits, device_limits
+from mpplanner.resources.gaps import Gap, find_gaps
+from mpplanner.resources.limits import Limit, budget_limits, ceilings, device_limits
+from mpplanner.resources.modes import file_widths, single_precision
+from mpplanner.resources.reserves import runtime_reserves
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import ResourceUtilization
 
@@ -50,21 +56,67 @@ class PreparedGraph:
 
     @cached_property
     def meter(self) -> Meter:
+        if self.accounting == "deployed":
+            return self.deployed
         return Meter(CostModel.public(self.candidates, self.accounting))
 
     @cached_property
     def deployed(self) -> Meter:
-        if self.accounting == "deployed":
-            return self.meter
-        return Meter(CostModel.public(self.candidates, "deployed"))
+        file = self.source.file.data if isinstance(self.source, TFLiteSource) else None
+        compiler = compiler_for(self.candidates, file)
+        return Meter(CostModel.public(self.candidates, "deployed"), compiler)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the model is a file that the device, or its compiler, takes as it is."""
+        taken = (self.tpc.runtime.format, self.tpc.runtime.export)
+        return isinstance(self.graph, PackagedGraph) and self.graph.format in taken
+
+    @property
+    def given_widths(self) -> Widths:
+        """What is judged without a search: a finished file as it stands, else single precision."""
+        return (file_widths if self.is_finished else single_precision)(self.candidates)
+
+    @property
+    def reserves(self) -> dict[str, int]:
+        return runtime_reserves(self.tpc, self.deployed.operators)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the file that the device takes cannot be written."""
+        if self.tpc.runtime.export != converted.FORMAT:
+            return None
+        if not self.is_finished and any(tensor.stored for tensor in self.graph.tensors.values()):
+            return converted.obstacle(replace(self, source=self.source.in_float()).candidates)
+        return converted.obstacle(self.candidates)
+
+    def within(self, budget: ResourceUtilization, files: Files | None = None) -> PreparedGraph:
+        """With the target's compiler told what room it has, and given a plan's `files`."""
+        if self.deployed.compiler is None:
+            return self
+        deployed = self.deployed.within(ceilings(self.limits(budget)))
+        bound = copy.copy(self)
+        vars(bound).pop("meter", None)
+        vars(bound)["deployed"] = deployed.with_files(files) if files else deployed
+        return bound
 
     def limits(self, budget: ResourceUtilization, with_device: bool = True) -> list[Limit]:
         device = device_limits(self.deployed) if with_device else []
         return budget_limits(self.meter, budget) + device
 
+    def gaps(self, widths: Widths) -> tuple[Gap, ...]:
+        """What the target cannot run. Its compiler has the last word; our rules say more of why."""
+        usage = self.deployed.measure(widths)
+        if usage.compiler is None or usage.compilation is None:
+            return find_gaps(self.candidates)
+        found = usage.compiler.gaps(usage.compilation.output)
+        return (
+            found if usage.compiler.finished or not found else find_gaps(self.candidates) or found
+        )
+
     def check_ops(self, with_device: bool = True) -> None:
         """Name what would keep a plan off the device, before any time goes into a search."""
-        if gaps := find_gaps(self.candidates):
+        if gaps := self.gaps(single_precision(self.candidates)):
             lack = f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}."
             if with_device:
                 raise TargetError(
@@ -76,10 +128,8 @@ class PreparedGraph:
                 "its verdict is 'unknown': the plan will not run there as it is.",
                 stacklevel=3,
             )
-        if self.tpc.runtime.export == converted.FORMAT and (
-            why := converted.obstacle(self.candidates)
-        ):
-            warnings.warn(f"{why} The plan's memory figures are estimates.", stacklevel=3)
+        if self.obstacle:
+            warnings.warn(f"{self.obstacle} The plan's memory figures are estimates.", stacklevel=3)
 
     def __repr__(self) -> str:
         return (

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from mpplanner import units
 from mpplanner.graph import ops
 from mpplanner.hardware.choices import Widths
 from mpplanner.prepared import PreparedGraph
 from mpplanner.resources import breakdown, roofline
 from mpplanner.resources.breakdown import Breakdown
-from mpplanner.resources.gaps import find_gaps
-from mpplanner.resources.limits import device_memories
+from mpplanner.resources.reserves import device_memories
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget
 
@@ -49,6 +49,7 @@ class Sizing:
     arena: the working memory to set aside, bookkeeping included; None under nominal accounting.
     flash, ram: the deployed weights and activations by part; None under nominal accounting.
     device: the bytes that each of the target's memories offers the model.
+    reserved: what was taken off them for the runtime's code (flash) and stack (ram).
     exact: False if either memory figure is an estimate. `estimated` names the metrics that are.
     unsupported: ops that the target cannot run, each with the reason.
     uncosted: ops whose arithmetic is unknown. Their tensors are counted; their MACs are not.
@@ -69,6 +70,7 @@ class Sizing:
     flash: Breakdown | None
     ram: Breakdown | None
     device: dict[str, int]
+    reserved: dict[str, int]
     exact: bool
     estimated: tuple[str, ...]
     unsupported: tuple[str, ...]
@@ -99,33 +101,32 @@ def size(prepared: PreparedGraph, widths: Widths, budget: ResourceUtilization) -
         arena=int(usage.amount(RUTarget.ACTIVATION)) if deployed else None,
         flash=breakdown.flash(usage) if deployed else None,
         ram=breakdown.ram(usage) if deployed else None,
-        device=device_memories(prepared.tpc),
+        device=device_memories(prepared.tpc, prepared.deployed.operators),
+        reserved=prepared.reserves,
         exact=breakdown.is_exact(usage, RUTarget.TOTAL),
         estimated=tuple(
             METRICS[metric].field
             for metric in usage.model.metrics
             if not breakdown.is_exact(usage, metric)
         ),
-        unsupported=tuple(map(str, find_gaps(prepared.candidates))),
+        unsupported=tuple(map(str, prepared.gaps(widths))),
         layers=tuple(_rows(usage)),
         uncosted=tuple(f"{node.name} ({node.source_op})" for node in ops.uncosted(graph)),
-        notes=graph.notes + _file_notes(usage),
+        notes=(*graph.notes, *_notes(prepared.deployed.measure(widths))),
     )
 
 
-def unsupported_reason(sizing: Sizing) -> str:
-    """Why the verdict is unknown for a model with ops that the target lacks."""
-    return (
-        f"{sizing.target} cannot run {len(sizing.unsupported)} of its ops, so their memory there "
-        f"is not known. The first is {sizing.unsupported[0]}."
-    )
-
-
-def _file_notes(usage: Usage) -> tuple[str, ...]:
-    overheads = usage.model.overheads
-    if overheads and overheads.packaged and usage.widths and not overheads.file_widths:
-        return ("This float file is sized as if quantized. As it is, it takes the Float figures.",)
-    return ()
+def _notes(usage: Usage) -> Iterator[str]:
+    compilation = usage.compilation
+    if compilation is None or compilation.output.command is None:
+        return
+    file = "this model" if compilation.is_final else "this model, rounded without data"
+    yield f"Flash and RAM are what Vela makes of {file}. The figures by layer are estimates."
+    if usage.compiler and compilation.output.command != usage.compiler.command:
+        yield (
+            "Vela's fastest schedule takes too much RAM, so it is compiled with other options, "
+            f"which add {units.show(compilation.slowdown, units.SECONDS)} by Vela's estimate."
+        )
 
 
 def _rows(usage: Usage) -> Iterator[LayerRow]:

@@ -32,3 +32,8 @@ def seeded():
 def private_cache(tmp_path_factory):
     """Scores never go to the cache of whoever runs the tests."""
     os.environ["MPPLANNER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def without_vela(monkeypatch):
+    monkeypatch.setattr("mpplanner.compilers.vela.is_installed", lambda: False)

@@ -71,6 +71,7 @@ constants:
   setup_cycles: 600  # to fill and drain the pipeline
   any_resize: 0
 runtime:
+  confirmed_by: Vela 5.2.0
   export: tflite
   order: depth_first
   ram_outside_arena: 2 KiB
@@ -170,9 +171,13 @@ ops:
     <<: *resize
     requires: >-
       input_bits <= 16 and (any_resize or positions == 1 or input_elements == in_channels
-      or magnification == 1 or magnification == 2
-      or (magnification == 4 or magnification == 8) and not interpolates_centres)
-    restriction: integers, and a factor of 2, 4 or 8; only 2 if it is bilinear without aligned corners
+      or (out_height == in_height * magnification
+      or in_height > 1 and out_height - 1 == (in_height - 1) * magnification)
+      and (magnification == 1 or magnification == 2
+      or (magnification == 4 or magnification == 8) and not interpolates_centres))
+    restriction: >-
+      integers, and one factor of 2, 4 or 8 for both sides; only 2 if it is bilinear without
+      aligned corners
   relu: *pointwise
   relu6: *pointwise
   clip: *pointwise

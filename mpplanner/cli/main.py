@@ -13,7 +13,7 @@ import typer
 import mpplanner
 from mpplanner.cli import diagnose, profile, search, size, sweep, targets, terminal
 from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, FAILED, DoesNotFit, print_json, warn
-from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, first_line
+from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, UndecidedError, first_line
 
 app = typer.Typer(
     help="Fit a trained neural network onto an edge chip.",
@@ -78,6 +78,11 @@ def _run(arguments: list[str]) -> None:
     except (OSError, MemoryError) as error:
         warn(f"Error: {first_line(error)}. Check the paths, the free disk space and the memory.")
         sys.exit(BAD_INPUT)
+    except UndecidedError as error:
+        warn(f"Verdict: unknown. {error}")
+        if "--json" in arguments:
+            print_json({"verdict": "unknown", "reason": str(error)})
+        sys.exit(DOES_NOT_FIT)
     except MPPlannerError as error:
         infeasible = isinstance(error, InfeasibleBudgetError)
         warn(f"{'Does not fit' if infeasible else 'Error'}: {error}")

@@ -16,7 +16,7 @@ from mpplanner.cli.options import (
     grouped,
 )
 from mpplanner.cli.run_folder import RunFolder
-from mpplanner.cli.terminal import print_json, say, say_written, warn
+from mpplanner.cli.terminal import DoesNotFit, print_json, say, say_written, warn
 from mpplanner.torchrun import is_follower
 
 if TYPE_CHECKING:
@@ -68,6 +68,8 @@ def search(
         say_written(written)
         if exported is not None:
             _print_export(exported)
+    if plan.verdict != "fits":
+        raise DoesNotFit
 
 
 def _print_export(result: ExportResult) -> None:

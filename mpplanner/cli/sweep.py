@@ -91,6 +91,10 @@ def sweep(
     if max_drop is not None and frontier.chosen is None:
         warn(f"No plan is within {max_drop} of the float model's accuracy.")
         raise DoesNotFit
+    judged = [frontier.chosen] if frontier.chosen else list(frontier)
+    if all(plan.verdict != "fits" for plan in judged):
+        warn(f"Verdict: {judged[-1].verdict}. {judged[-1].reason}")
+        raise DoesNotFit
 
 
 def _write(frontier: Frontier, folder: RunFolder, format: str, export_all: bool) -> list[Path]:

@@ -57,7 +57,7 @@ def _show(name: str, json: bool) -> None:
 
 def _check(name: str, json: bool) -> None:
     from mpplanner.hardware.loading import load_tpc
-    from mpplanner.resources.limits import device_memories
+    from mpplanner.resources.reserves import device_memories
 
     tpc = load_tpc(name)
     memories = device_memories(tpc)

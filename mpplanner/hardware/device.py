@@ -48,6 +48,15 @@ class Runtime(Record):
         default="run", description="Ops that `ops` leaves out."
     )
     most_layers: PositiveInt | None = Field(default=None, description="Of ops that multiply.")
+    code: Formula = Field(default="0", description="Flash for the runtime with no operator.")
+    operator_code: dict[str, Formula] = Field(
+        default_factory=dict, description="More flash, by the name of each operator in the file."
+    )
+    other_operator_code: Formula = Field(default="0", description="For one that is not listed.")
+    stack: Formula = Field(default="0", description="RAM for its stack and static data.")
+    confirmed_by: str | None = Field(
+        default=None, description="The vendor's tool that these figures were compared with."
+    )
 
 
 class Memory(Record):
@@ -59,8 +68,12 @@ class Memory(Record):
     ram_banks: tuple[Bytes, ...] = Field(
         default=(), description="The arena must lie in one of these."
     )
-    reserved_flash: Bytes = Field(default=0, description="What the rest of the firmware takes.")
-    reserved_ram: Bytes = Field(default=0, description="Stack, heap and the firmware's own data.")
+    reserved_flash: Bytes | None = Field(
+        default=None, description="For all the rest of the firmware; else the runtime's code."
+    )
+    reserved_ram: Bytes | None = Field(
+        default=None, description="For all stacks, heap and other data; else the runtime's stack."
+    )
 
     @model_validator(mode="after")
     def _check_reserves(self) -> Self:
@@ -73,11 +86,11 @@ class Memory(Record):
         """The bytes that a model may take, by pool: flash, ram and shared, where limited."""
         rams = [self.ram, max(self.ram_banks, default=None)]
         ram = min((size for size in rams if size is not None), default=None)
-        in_shared = self.reserved_ram + (self.reserved_flash if self.flash is None else 0)
+        of_flash, of_ram = self.reserved_flash or 0, self.reserved_ram or 0
         pools = {
-            "flash": (self.flash, self.reserved_flash),
-            "ram": (ram, self.reserved_ram),
-            "shared": (self.shared, in_shared),
+            "flash": (self.flash, of_flash),
+            "ram": (ram, of_ram),
+            "shared": (self.shared, of_ram + (of_flash if self.flash is None else 0)),
         }
         return {name: size - taken for name, (size, taken) in pools.items() if size is not None}
 

@@ -21,7 +21,13 @@ TargetLike = TargetPlatformCapabilities | StrPath | None
 # A bare name keeps meaning this revision, even when later ones are added.
 _BARE_NAMES = {"imx500": "imx500@5.0"}
 _SUFFIXES = (".yaml", ".yml", ".json")
-_NAMED_FREELY = {("ops",), ("constants",), ("sources",), ("operator_sets", "when")}
+_NAMED_FREELY = {
+    ("ops",),
+    ("constants",),
+    ("sources",),
+    ("operator_sets", "when"),
+    ("runtime", "operator_code"),
+}
 _NO_BASE = (
     " A board names the runtime that it builds on: add `extends: tflm`, or another of "
     "`mpplanner targets`."
@@ -46,8 +52,15 @@ def builtin_names() -> tuple[str, ...]:
 
 
 def with_memory(tpc: TargetPlatformCapabilities, **sizes: Any) -> TargetPlatformCapabilities:
-    """The target with some fields of `memory` replaced. A RAM size replaces its banks too."""
+    """The target with some fields of `memory` replaced. A RAM size replaces its banks too.
+
+    A size for a memory that the target leaves open is the model's own share of it.
+    """
+    limited = set(tpc.memory.available())
     memory = _merge(tpc.memory.model_dump(), sizes)
+    for pool in ("flash", "ram"):
+        if pool in sizes and not {pool, "shared"} & limited:
+            memory[f"reserved_{pool}"] = memory[f"reserved_{pool}"] or 0
     return validate(dict(tpc) | {"memory": memory}, tpc.label)
 
 

@@ -33,7 +33,7 @@ def compensated_widths(
 ) -> list[int]:
     """Those of the widths at which it pays to round better than to the nearest code."""
     is_small = candidates.graph.tensors[choice.name].elements <= _MOST_COMPENSATED_AT_8_BITS
-    # `compression.likely_bits` counts on the zeros of such a kernel, which compensation scatters.
+    # Compensation scatters the small codes, which then compress less.
     is_plain = candidates.tpc.storage.compression == "none"
     widest = 8 if choice.out_axis is None or (is_small and is_plain) else 7
     return [bits for bits in widths if bits <= widest]
@@ -46,13 +46,17 @@ def round_constant(
     careful: Sequence[int],
     moments: Moments | None,
     taps: torch.Tensor | None = None,
+    keeps_zeros: bool = False,
 ) -> dict[int, Rounded]:
-    """The constant at each width. Those that are `careful` are compensated, given `moments`."""
+    """The constant at each width. Those that are `careful` are compensated, given `moments`.
+
+    With `keeps_zeros`, a weight that was pruned takes no part in that.
+    """
     weight = constants[choice.name]
     coded: dict[int, Coded] = {}
     covariance = moments.covariance(weight, taps) if moments else None
     if moments and covariance and careful:
-        coded |= _in_slices(moments.layer, weight, choice, careful, covariance)
+        coded |= _in_slices(moments.layer, weight, choice, careful, covariance, keeps_zeros)
     for bits in widths:
         if bits not in coded:
             grid = weight_grid(weight, choice, bits)
@@ -80,13 +84,16 @@ def _in_slices(
     choice: WeightChoice,
     widths: Sequence[int],
     covariance: Covariance,
+    keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
     """Output channels with scales of their own are independent, so a large kernel goes in parts."""
     axis, count = layer.out_axis, -(-weight.numel() // _MOST_AT_ONCE)
     if count == 1 or layer.groups > 1 or choice.out_axis != axis:
-        return _compensated(layer, weight, choice, widths, covariance)
+        return _compensated(layer, weight, choice, widths, covariance, keeps_zeros)
     parts = [
-        _compensated(replace(layer, shape=tuple(part.shape)), part, choice, widths, covariance)
+        _compensated(
+            replace(layer, shape=tuple(part.shape)), part, choice, widths, covariance, keeps_zeros
+        )
         for part in weight.chunk(count, axis)
     ]
 
@@ -104,6 +111,7 @@ def _compensated(
     choice: WeightChoice,
     widths: Sequence[int],
     covariance: Covariance,
+    keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
     """All widths go through one sweep, side by side."""
     matrix = layer.matrix(weight)
@@ -118,6 +126,9 @@ def _compensated(
         _side_by_side(layer, [grid.lowest - z for grid, z in zip(grids, zeros, strict=True)]),
         _side_by_side(layer, [grid.highest - z for grid, z in zip(grids, zeros, strict=True)]),
     )
+    if keeps_zeros and not matrix.all():
+        is_free = targets.weight != 0
+        targets = replace(targets, fewest=targets.fewest * is_free, most=targets.most * is_free)
     steps = compensated_steps(targets, covariance).chunk(len(grids), dim=1)
     response = covariance.times(matrix)
     coded = {}

@@ -22,11 +22,11 @@ from mpplanner.report import boards, narrowing, shrinking
 from mpplanner.report.names import shortener
 from mpplanner.report.subject import Record, Subject
 from mpplanner.resources import breakdown
-from mpplanner.resources.limits import device_limits
-from mpplanner.resources.modes import single_precision
+from mpplanner.resources.limits import Limit, device_limits
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
 
 _BUDGET_FLAGS = {RUTarget.WEIGHTS: "--weights", RUTarget.ACTIVATION: "--activations"}
+_LEAST_HELP = 0.01  # of what a limit is broken by
 _UNSCORED = "Not scored here. A search measures what it costs."
 
 
@@ -58,7 +58,8 @@ def advise(subject: Subject) -> list[Record]:
 
 
 def _counted(subject: Subject, change: _Change) -> Record | None:
-    usage = change.prepared.meter.measure(change.widths)
+    prepared = change.prepared.within(subject.sizing.budget)
+    usage = prepared.meter.measure(change.widths)
     before, after = amounts(subject.sizing.resource_utilization), amounts(usage.utilization())
     metric, flags = change.metric, list(change.flags)
     if metric and after[metric] >= before[metric]:
@@ -66,7 +67,10 @@ def _counted(subject: Subject, change: _Change) -> Record | None:
     if subject.is_plan and metric and flags:
         # Under the old budget, a search would spend the saving on other tensors.
         flags += [_BUDGET_FLAGS[metric], str(after[metric])]
-    limits = change.prepared.limits(subject.sizing.budget)
+    limits = prepared.limits(subject.sizing.budget)
+    fits = boards.fits(prepared, limits, change.widths)
+    if metric and not fits and not _eases_what_is_broken(subject, limits, change.widths):
+        return None
     both = (subject.usage, usage)
     return {
         "title": change.title,
@@ -75,12 +79,22 @@ def _counted(subject: Subject, change: _Change) -> Record | None:
         "saving": {METRICS[key].field: before[key] - after[key] for key in before if key in after},
         "after": usage.utilization().to_dict(),
         "exact": all(breakdown.is_exact(each, metric or RUTarget.TOTAL) for each in both),
-        "fits": boards.fits(change.prepared, limits, change.widths),
+        "fits": fits,
         "supported": change.supported,
         "risk": change.risk,
         "score_ratio": change.score_ratio,
         "flags": flags,
     }
+
+
+def _eases_what_is_broken(subject: Subject, limits: Sequence[Limit], widths: Widths) -> bool:
+    """True also if nothing is broken. A few bytes of a large excess do not count."""
+    excesses = [
+        (old.used(subject.widths) - old.amount, new.used(widths) - new.amount)
+        for old, new in zip(subject.limits, limits, strict=True)
+        if not old.holds(subject.widths)
+    ]
+    return not excesses or any(new < (1 - _LEAST_HELP) * old for old, new in excesses)
 
 
 def _narrow_weights(subject: Subject) -> _Change | None:
@@ -124,7 +138,7 @@ def _narrowed(subject: Subject, narrower: Widths, metric: RUTarget, reason: str)
 
 def _carried(subject: Subject, prepared: PreparedGraph) -> Widths:
     """What `size` would count there; for a plan, its own widths wherever they are still open."""
-    widths = dict(single_precision(prepared.candidates))
+    widths = dict(prepared.given_widths)
     for name, choice in prepared.candidates.choices.items():
         if subject.is_plan and subject.widths.get(name) in choice.bits:
             widths[name] = subject.widths[name]
@@ -204,14 +218,16 @@ def _smallest_board(subject: Subject) -> _Change | None:
     name, prepared = found
     limits = device_limits(prepared.deployed)
     pools = " and ".join(f"{units.brief(x.amount, units.BYTES)} of {x.memory}" for x in limits)
+    memory = prepared.tpc.memory
+    reserves = {"--reserve-flash": memory.reserved_flash, "--reserve-ram": memory.reserved_ram}
     return _Change(
         f"Use {name}, the smallest built-in device that holds it",
         f"It offers {pools}, enough at base widths. {prepared.tpc.description}",
-        "The rest of the firmware needs memory too, and is not counted.",
-        ("--target", name),
+        "The rest of the firmware needs memory too. Only what is reserved is counted.",
+        ("--target", name, *(word for flag, x in reserves.items() if x for word in (flag, str(x)))),
         None,
         prepared,
-        single_precision(prepared.candidates),
+        prepared.given_widths,
     )
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from mpplanner.errors import MPPlannerError
+from mpplanner import verdicts
+from mpplanner.errors import MPPlannerError, TargetError
 from mpplanner.hardware.choices import Widths
-from mpplanner.hardware.loading import builtin_names, load_tpc
+from mpplanner.hardware.loading import builtin_names, load_tpc, with_memory
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.prepared import PreparedGraph
-from mpplanner.resources.gaps import find_gaps
-from mpplanner.resources.limits import Limit, device_limits, device_memories
-from mpplanner.resources.modes import single_precision
+from mpplanner.resources.limits import Limit, device_limits
+from mpplanner.resources.reserves import device_memories
 from mpplanner.resources.storage import Nominal
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import RUTarget
@@ -23,15 +24,17 @@ _BOARD_FIELDS = {"name", "revision", "description", "sources", "memory"}  # move
 
 
 def fits(prepared: PreparedGraph, limits: Sequence[Limit], widths: Widths) -> bool:
-    return keeps(prepared.candidates, limits, widths) and not find_gaps(prepared.candidates)
+    is_within = keeps(prepared.candidates, limits, widths)
+    return is_within and not verdicts.doubt(prepared, limits, widths)
 
 
 def smallest(given: PreparedGraph, only_smaller: bool) -> tuple[str, PreparedGraph] | None:
-    """By RAM, then flash, at single precision. `only_smaller` than the given target.
+    """By RAM, then flash, without a search. `only_smaller` than the given target.
 
-    A target that leaves either memory open would hold anything, so it is no candidate.
+    A target that leaves either memory open would hold anything, so it is no candidate. What the
+    user reserves is reserved there too.
     """
-    targets = {name: load_tpc(name) for name in builtin_names()}
+    targets = dict(_boards(given.tpc))
     tried: dict[str, Usage] = {}  # by runtime: its boards need not count the model again
     for name, tpc in sorted(targets.items(), key=lambda item: _capacity(item[1])):
         ram, flash = _capacity(tpc)
@@ -47,13 +50,20 @@ def smallest(given: PreparedGraph, only_smaller: bool) -> tuple[str, PreparedGra
             prepared = replace(given, tpc=tpc)
         except MPPlannerError:
             continue  # it forbids what a rule asks for
-        widths = single_precision(prepared.candidates)
+        widths = prepared.given_widths
         if tpc.storage.compression == "none" and _bare_weights(prepared, widths) > flash:
             continue
         if fits(prepared, device_limits(prepared.deployed), widths):
             return name, prepared
         tried[runtime] = prepared.deployed.measure(widths)
     return None
+
+
+def _boards(given: TargetPlatformCapabilities) -> Iterator[tuple[str, TargetPlatformCapabilities]]:
+    reserves = given.memory.model_dump(include={"reserved_flash", "reserved_ram"})
+    for name in builtin_names():
+        with contextlib.suppress(TargetError):  # the reserves alone fill it
+            yield name, with_memory(load_tpc(name), **{k: x for k, x in reserves.items() if x})
 
 
 def _capacity(tpc: TargetPlatformCapabilities) -> tuple[float, float]:

@@ -85,7 +85,7 @@ def _schedule(document: Record) -> Chart:
 
 def _arena(document: Record) -> Chart | None:
     buffers = document["buffers"]
-    if not buffers:
+    if not buffers or document["compiled"]:  # a compiler places them in its own way
         return None
     steps = [step["layer"] for step in document["schedule"]]
     at = steps.index(document["peak"]["layer"])

@@ -31,7 +31,6 @@ def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
 def _entry(result: Subject | MPPlannerError) -> Record:
     if not isinstance(result, Subject):
         return {"verdict": "refused", "limited": False, "reason": str(result)}
-    assert result.verdict is not None
     sizing, (verdict, reason) = result.sizing, result.verdict
     return {
         "verdict": verdict,

@@ -12,7 +12,6 @@ from mpplanner.resources import breakdown, dataflow
 from mpplanner.resources.modes import widths_of
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import METRICS, BitwidthMode, RUTarget, amounts
-from mpplanner.sizing import unsupported_reason
 from mpplanner.text import finite
 
 VERSION = 1
@@ -43,7 +42,7 @@ def build_document(subject: Subject, with_advice: bool = True) -> Record:
     sizing, prepared = subject.sizing, subject.prepared
     graph = prepared.graph
     layers, modules = describe_layers(subject)
-    verdict, reason = subject.verdict or _judge_plan(subject)
+    verdict, reason = subject.verdict
     frozen = sum(parameter.elements for parameter in graph.parameters if not parameter.trainable)
     document = heading("plan" if subject.is_plan else "analysis", sizing.model) | {
         "target": sizing.target,
@@ -62,7 +61,9 @@ def build_document(subject: Subject, with_advice: bool = True) -> Record:
         "macs": sizing.macs,
         "resources": list(_resources(subject)),
         "arena": sizing.arena,
-        "confirm": prepared.tpc.confirm,
+        "reserved": sizing.reserved,
+        "compiled": subject.usage.compilation is not None,
+        "confirm": _confirm(subject),
         "budget": sizing.budget.to_dict(),
         "modes": _modes(subject),
         "peak": _peak(subject),
@@ -81,17 +82,10 @@ def build_document(subject: Subject, with_advice: bool = True) -> Record:
     return finite(document)
 
 
-def _judge_plan(subject: Subject) -> tuple[str, str]:
-    """A plan keeps its budget, but it may have been searched without the device's limits."""
-    for limit in subject.limits:
-        if not limit.holds(subject.widths):
-            needs = limit.show(limit.used(subject.widths))
-            return "does_not_fit", (
-                f"{limit.title} is {limit.show(limit.amount)}, and the plan needs {needs}."
-            )
-    if subject.sizing.unsupported:
-        return "unknown", unsupported_reason(subject.sizing)
-    return "fits", "The plan keeps every limit." if subject.limits else "No limit is set."
+def _confirm(subject: Subject) -> str | None:
+    compilation = subject.prepared.deployed.measure(subject.widths).compilation
+    command = compilation and compilation.output.command
+    return command.text() if command else subject.prepared.tpc.confirm
 
 
 def _resources(subject: Subject) -> Iterator[Record]:

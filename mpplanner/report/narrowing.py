@@ -80,7 +80,7 @@ def _steps_down(subject: Subject) -> Mapping[str, int]:
     """The next narrower width of each choice that no rule has settled."""
     steps = {}
     for name, choice in subject.prepared.candidates.choices.items():
-        narrower = [bits for bits in choice.bits if bits < subject.widths[name]]
+        narrower = [bits for bits in choice.bits if bits < subject.widths.get(name, 0)]
         if narrower and not choice.ruled and math.isfinite(_price(subject, name, max(narrower))):
             steps[name] = max(narrower)
     return steps

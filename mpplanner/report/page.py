@@ -176,6 +176,11 @@ def _fidelity(document: Record) -> Iterator[Fact]:
 def _memory_facts(document: Record, shorten: Shorten) -> Iterator[Fact]:
     if (arena := document["arena"]) is not None:
         yield Fact("arena", "Arena to reserve", f"{arena:,} B", f"{arena:,} B")
+    if reserved := document["reserved"]:
+        uses = {"flash": "flash for its code", "ram": "RAM for its stack and data"}
+        text = " and ".join(f"{size:,} B of {uses[pool]}" for pool, size in reserved.items())
+        text += ". For a whole firmware, give --reserve-flash and --reserve-ram"
+        yield Fact("reserved", "Reserved for the runtime", text)
     peak = document["peak"]
     text = f"{units.show(peak['bytes'], units.BYTES)} at {one_line(shorten(peak['layer']))}"
     if peak["lower_bound"] < peak["bytes"]:

@@ -20,12 +20,12 @@ Record = dict[str, Any]  # plain values, as JSON holds them
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A model at one choice of widths. An analysis gives `verdict`; a plan gives what follows."""
+    """A model at one choice of widths. Only a plan gives what follows `verdict`."""
 
     sizing: Sizing
     prepared: PreparedGraph
     widths: Widths
-    verdict: tuple[str, str] | None = None  # with its reason
+    verdict: tuple[str, str]  # with its reason
     status: str | None = None
     fidelity: Fidelity | None = None
     scores: Mapping[str, Mapping[int, float]] = field(default_factory=dict)

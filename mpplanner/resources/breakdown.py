@@ -35,6 +35,13 @@ def flash(usage: Usage) -> Breakdown:
     rest = _sum(overheads.container, usage)  # less than nothing if a file shares its vectors
     parts["quantization_parameters"] = overheads.parameter_bytes(widths) + min(0, rest)
     parts["container"] = max(0, rest)
+    if compilation := usage.compilation:  # it stores the first three as one block
+        left = compilation.output.constants
+        parts["container"] = compilation.amount(RUTarget.WEIGHTS) - left
+        for part in ("biases", "quantization_parameters"):
+            parts[part] = min(parts[part], left)
+            left -= parts[part]
+        parts["weights"] = left
     return Breakdown(parts, is_exact(usage, RUTarget.WEIGHTS))
 
 
@@ -55,6 +62,10 @@ def ram(usage: Usage) -> Breakdown:
         "bookkeeping": _sum(model.overheads.bookkeeping, usage),
         "startup": usage.working_memory - usage.arena.size,
     }
+    if compilation := usage.compilation:  # it does not say what its arena holds
+        tensors = min(parts["tensors"], compilation.output.arena)
+        parts = dict.fromkeys(parts, 0)
+        parts.update(tensors=tensors, scratch=compilation.output.arena - tensors)
     return Breakdown(parts, is_exact(usage, RUTarget.ACTIVATION))
 
 
@@ -69,6 +80,8 @@ def is_exact(usage: Usage, metric: RUTarget) -> bool:
         return is_exact(usage, RUTarget.WEIGHTS) and is_exact(usage, RUTarget.ACTIVATION)
     if model.overheads is None:
         return True
+    if usage.compilation:
+        return usage.compilation.is_final
     storage = candidates.tpc.storage
     if metric is RUTarget.ACTIVATION:
         has_inside = any(node.attrs.get("inner_elements") for node in candidates.graph.nodes)

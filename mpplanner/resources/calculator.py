@@ -28,6 +28,9 @@ class Countable(Protocol):
     @property
     def accounting(self) -> Accounting: ...
 
+    @property
+    def meter(self) -> Meter: ...
+
 
 class ResourceUtilizationCalculator:
     """Counts a prepared graph, under the accounting that it was prepared with.
@@ -40,6 +43,8 @@ class ResourceUtilizationCalculator:
             raise ModelError("The calculator takes the result of `mpplanner.prepare(model, data)`.")
         self._candidates, self._accounting = graph.candidates, graph.accounting
         self._meters: dict[TargetInclusionCriterion, Meter] = {}
+        if graph.accounting == "deployed":  # the count that the target's compiler may have a say in
+            self._meters[TargetInclusionCriterion.Any] = graph.meter
 
     def compute_resource_utilization(
         self,
@@ -83,4 +88,6 @@ class ResourceUtilizationCalculator:
 
 def _summed(usage: Usage, metric: RUTarget) -> Breakdown:
     parts = cast(dict[str, int], usage.parts(metric))
+    if difference := int(usage.amount(metric) - usage.counted(metric)):
+        parts["(compiler)"] = difference
     return sum(parts.values()), parts

@@ -7,6 +7,7 @@ but pays for headers; a target's margin covers those.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -44,22 +45,39 @@ def _value_bits(counts: np.ndarray) -> float:
 
 
 def likely_bits(values: np.ndarray, out_axis: int | None, bits: int, stored: int) -> float:
-    """At least as many bits as the codes that a plan gives a float kernel are likely to take.
+    """At least as many bits as the codes that a plan gives a float kernel are likely to take."""
+    rows = _rows(values, out_axis)[:: -(-values.size // _MOST_SAMPLED)]
+    codes = _roundings(rows, bits, bits < 8 or out_axis is None, 0.8)
+    return max(coded_bits(each, values.size, stored, doubt=2) for each in codes)
 
-    A plan may keep a channel's whole range or clip it, and its error compensation moves values by
-    about a step, exact zeros among them. A channel of next to nothing becomes zeros.
-    """
+
+def likely_codes(values: np.ndarray, out_axis: int | None, bits: int) -> np.ndarray:
+    """Codes that compress about as well as those that a plan gives a float kernel, or worse."""
+    roundings = _roundings(_rows(values, out_axis), bits, bits < 8 or out_axis is None, 0.9)
+    codes = max(roundings, key=lambda each: coded_bits(each, values.size, values.size))
+    if out_axis is None:
+        return codes.reshape(values.shape)
+    return np.moveaxis(codes.reshape(np.moveaxis(values, out_axis, 0).shape), 0, out_axis)
+
+
+def _rows(values: np.ndarray, out_axis: int | None) -> np.ndarray:
+    """One row for each scale."""
     rows = values.reshape(1, -1) if out_axis is None else np.moveaxis(values, out_axis, 0)
-    rows = rows[:: -(-values.size // _MOST_SAMPLED)]
-    rows = np.nan_to_num(rows.reshape(len(rows), -1).astype(np.float32))
+    return rows.reshape(len(rows), -1)
+
+
+def _roundings(
+    rows: np.ndarray, bits: int, is_compensated: bool, clip: float
+) -> Iterator[np.ndarray]:
+    """A plan may keep a channel's whole range or clip it, and its error compensation moves values
+    by about a step, but not exact zeros. A channel of next to nothing becomes zeros."""
+    rows = np.nan_to_num(rows.astype(np.float32))
     top, largest = 2 ** (bits - 1) - 1, np.abs(rows).max(axis=1, keepdims=True)
     is_live = largest > top * _NEGLIGIBLE_STEP
     steps = rows * is_live * (top / np.where(is_live, largest, 1))
-    is_compensated = bits < 8 or out_axis is None
-    moves = np.random.default_rng(0).uniform(-1, 1, rows.shape) * (is_live & is_compensated)
-    spreads = (steps / share + moves for share in (1, 0.8 * _best_share(steps, top)))
-    codes = (np.round(spread).clip(-top, top) for spread in spreads)
-    return max(coded_bits(each, values.size, stored, doubt=2) for each in codes)
+    moves = np.random.default_rng(0).uniform(-1, 1, rows.shape) * ((steps != 0) & is_compensated)
+    for share in (1, clip * _best_share(steps, top)):
+        yield np.round(steps / share + moves).clip(-top, top)
 
 
 def _best_share(steps: np.ndarray, top: int) -> float:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mpplanner import units
 from mpplanner.hardware.choices import Widths
-from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.resources.error_bounds import error_bounds
 from mpplanner.resources.modes import widths_of
+from mpplanner.resources.reserves import device_memories
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import (
     METRICS,
@@ -40,6 +42,10 @@ class Limit:
     def holds(self, widths: Widths) -> bool:
         return self.used(widths) <= self.amount
 
+    def bounds(self, widths: Widths) -> tuple[float, float]:
+        """Where the device's own tools put what is used."""
+        return error_bounds(self.meter.measure(widths), self.metric)
+
     def show(self, amount: float) -> str:
         return units.show(amount, METRICS[self.metric].unit)
 
@@ -54,7 +60,7 @@ def resolved_budget(meter: Meter, budget: ResourceUtilization) -> ResourceUtiliz
     """The budget with its percentages taken of the figures at 8 bits."""
     metrics = budget.get_restricted_metrics()
     meter.model.check_countable(metrics)
-    at_8_bits = meter.measure(widths_of(meter.model.candidates, BitwidthMode.Q8Bit))
+    at_8_bits = meter.within({}).measure(widths_of(meter.model.candidates, BitwidthMode.Q8Bit))
     return resolve(budget, at_8_bits.utilization(metrics))
 
 
@@ -65,13 +71,11 @@ def budget_limits(meter: Meter, budget: ResourceUtilization) -> list[Limit]:
 
 def device_limits(deployed: Meter) -> list[Limit]:
     """A device holds deployed bytes, however the user's budget is counted."""
-    pools = device_memories(deployed.model.candidates.tpc).items()
+    pools = device_memories(deployed.model.candidates.tpc, deployed.operators).items()
     return [Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0]) for pool, size in pools]
 
 
-def device_memories(tpc: TargetPlatformCapabilities) -> dict[str, int]:
-    """The bytes that each limited pool offers a model."""
-    return {
-        pool: max(0, size - (0 if pool == "flash" else tpc.runtime.ram_outside_arena))
-        for pool, size in tpc.memory.available().items()
-    }
+def ceilings(limits: Iterable[Limit]) -> dict[RUTarget, float]:
+    """The tightest limit on each memory that a compiler lays out."""
+    compiled = (x for x in limits if x.meter.compiler and METRICS[x.metric].unit is units.BYTES)
+    return {x.metric: x.amount for x in sorted(compiled, key=lambda limit: -limit.amount)}

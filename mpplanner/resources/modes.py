@@ -36,6 +36,11 @@ def single_precision(candidates: Candidates) -> Widths:
     return {n: max(c.bits) if c.ruled else c.base for n, c in candidates.choices.items()}
 
 
+def file_widths(candidates: Candidates) -> Widths:
+    """Those of a finished file. What it keeps in float is left out."""
+    return {name: c.base for name, c in candidates.choices.items() if c.reason == "file"}
+
+
 def _by_choice(candidates: Candidates, custom: Mapping[str, int]) -> dict[str, int]:
     known = candidates.graph.canonical_names
     widths: dict[str, int] = {}

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from mpplanner.compilers.vela import VelaError
 from mpplanner.hardware.choices import Widths
 from mpplanner.resources import dataflow
 from mpplanner.resources.arena import Allocator, Arena, place
+from mpplanner.resources.compiling import Compilation, Compiler, Files
 from mpplanner.resources.costs import CostModel
 from mpplanner.resources.packing import largest_first, pack
 from mpplanner.resources.schedule import Schedule, schedule
@@ -38,15 +40,40 @@ class Usage:
     model: CostModel
     widths: Widths
     hints: Sequence[Sequence[int]] = ()  # orders that the schedule must not be worse than
+    compiler: Compiler | None = None
     _amounts: dict[RUTarget, float] = field(default_factory=dict, repr=False)
 
     def amount(self, metric: RUTarget) -> float:
+        """By the target's compiler, where there is one and it can be asked."""
+        if metric is RUTarget.BOPS or self.compilation is None:
+            return self.counted(metric)
+        if metric is RUTarget.LATENCY:
+            return self.counted(metric) + self.compilation.slowdown
+        return self.compilation.amount(metric)
+
+    def counted(self, metric: RUTarget) -> float:
+        """By the cost model alone."""
         if metric is RUTarget.TOTAL:
-            return self.amount(RUTarget.WEIGHTS) + self.amount(RUTarget.ACTIVATION)
+            return self.counted(RUTarget.WEIGHTS) + self.counted(RUTarget.ACTIVATION)
         if metric not in self._amounts:
             summed = sum(term.cost(self.widths) for term in self.model.terms(metric))
             self._amounts[metric] = summed + (self.working_memory if has_peak(metric) else 0)
         return self._amounts[metric]
+
+    @property
+    def compilation(self) -> Compilation | None:
+        return self._compiled if isinstance(self._compiled, Compilation) else None
+
+    @property
+    def compiler_error(self) -> str | None:
+        return self._compiled if isinstance(self._compiled, str) else None
+
+    @cached_property
+    def _compiled(self) -> Compilation | str | None:
+        try:
+            return self.compiler.compile(self.widths) if self.compiler else None
+        except VelaError as error:
+            return str(error)
 
     def utilization(self, metrics: Iterable[RUTarget] | None = None) -> ResourceUtilization:
         wanted = self.model.metrics if metrics is None else metrics
@@ -123,13 +150,31 @@ class Usage:
 class Meter:
     """Measures one cost model at any widths. The same widths always give the same usage."""
 
-    def __init__(self, model: CostModel) -> None:
-        self.model = model
+    def __init__(self, model: CostModel, compiler: Compiler | None = None) -> None:
+        self.model, self.compiler = model, compiler
         self._measured: dict[frozenset[tuple[str, int]], Usage] = {}
 
     @cached_property
     def base(self) -> Usage:
-        return Usage(self.model, self.model.candidates.base_widths)
+        return Usage(self.model, self.model.candidates.base_widths, (), self.compiler)
+
+    @cached_property
+    def operators(self) -> frozenset[str]:
+        """By their names in the device's file, where there is one."""
+        candidates = self.model.candidates
+        inner = (node for graph in getattr(candidates.graph, "inner", ()) for node in graph.nodes)
+        nodes = (*(fusion.nodes[0] for fusion in candidates.fusions), *inner)
+        return frozenset(node.source_op or node.op for node in nodes)
+
+    def within(self, ceilings: Mapping[RUTarget, float]) -> Meter:
+        """With the target's compiler, if there is one, told what room it has."""
+        if self.compiler is None or self.compiler.ceilings == ceilings:
+            return self
+        return Meter(self.model, replace(self.compiler, ceilings=ceilings))
+
+    def with_files(self, final: Files) -> Meter:
+        """With that compiler given a plan's own codes."""
+        return Meter(self.model, replace(self.compiler, final=final)) if self.compiler else self
 
     def measure(self, widths: Widths) -> Usage:
         if widths == self.base.widths:
@@ -138,7 +183,8 @@ class Meter:
         if key not in self._measured:
             if len(self._measured) >= _MOST_REMEMBERED:
                 del self._measured[next(iter(self._measured))]
-            self._measured[key] = Usage(self.model, dict(widths), (self.base.schedule.order,))
+            hints = (self.base.schedule.order,)
+            self._measured[key] = Usage(self.model, dict(widths), hints, self.compiler)
         return self._measured[key]
 
 

@@ -87,7 +87,8 @@ def _identity(job: Job, domain: Domain) -> Iterator[bytes]:
         yield source.read_bytes()
     settings = (torch.__version__, program.device, job.effort, job.seed, job.memory, job.heads)
     wiring = [(node.op, node.inputs, node.outputs) for node in program.graph.nodes]
-    target = (candidates.tpc.rounding, candidates.weights, candidates.activations, domain)
+    rules = (candidates.tpc.rounding, candidates.tpc.storage.compression)
+    target = (rules, candidates.weights, candidates.activations, domain)
     yield repr((settings, wiring, target, job.samples.digest)).encode()
     yield from map(_content, program.constants.values())
     # A graph does not list every setting of its ops, but each shows in what the model computes.

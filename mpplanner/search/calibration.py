@@ -48,6 +48,7 @@ def calibrate(job: Job, domain: Domain) -> Options:
     chosen = {choice.name: choice for choice in job.candidates.weights}
     advance = job.progress("Rounding", sum(job.program.constants[x].numel() for x in chosen))
     taps = tap_covariances(job, gatherer.compensated)
+    compresses = job.candidates.tpc.storage.compression != "none"
     for ready in gatherer.gather():
         mine = {}
         for index, name in enumerate(ready):
@@ -57,7 +58,7 @@ def calibrate(job: Job, domain: Domain) -> Options:
                 mine[name] = (chosen[name], domain[name], careful, moments, taps.get(name))
         rounded = {}
         for name in list(mine):
-            rounded[name] = round_constant(job.program.constants, *mine.pop(name))
+            rounded[name] = round_constant(job.program.constants, *mine.pop(name), compresses)
             advance(job.program.constants[name].numel() * job.team.size)
         for part in job.team.gather(rounded):
             weights |= part

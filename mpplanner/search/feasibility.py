@@ -6,18 +6,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
+from mpplanner.errors import InfeasibleBudgetError, UndecidedError
 from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.resources.limits import Limit
-from mpplanner.resources.usage import Meter
+from mpplanner.resources.usage import Meter, has_peak
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
 from mpplanner.search.formulation import Formulation
 from mpplanner.search.problem import Clock
-from mpplanner.search.shortfall import explain, heaviest
+from mpplanner.search.shortfall import explain, heaviest, too_close
 
 
-class UndecidedError(MPPlannerError):
-    """No widths that keep the limits were found, but they were not ruled out either."""
+class TooCloseError(UndecidedError):
+    """The estimate breaks a limit, but by less than it may be wrong."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,28 @@ def keeps(candidates: Candidates, limits: Sequence[Limit], widths: Widths) -> bo
     return candidates.is_legal(widths) and all(limit.holds(widths) for limit in limits)
 
 
-def find_reach(meter: Meter, limits: Sequence[Limit], clock: Clock) -> Reach:
-    """Raises InfeasibleBudgetError, with `meter`'s minima, if no widths keep the limits."""
+def find_reach(meter: Meter, limits: Sequence[Limit], clock: Clock, hopeful: bool = False) -> Reach:
+    """Raises InfeasibleBudgetError, with `meter`'s minima, if no widths keep the limits.
+
+    With `hopeful`, limits that a compiler misses narrowly with stand-ins pass as kept, since the
+    plan's own codes will decide.
+    """
     candidates = meter.model.candidates
     stages = list(_stages(candidates, limits))
     if keeps(candidates, limits, stages[0].narrowest):
         return Reach(stages[0], stages[0].narrowest)
     lowest = [_lowest(stages[-1], limit, clock) for limit in limits]
-    if broken := [(x, w) for x, w in zip(limits, lowest, strict=True) if not x.holds(w)]:
+    missed = [(x, w) for x, w in zip(limits, lowest, strict=True) if not x.holds(w)]
+    if broken := [(x, w) for x, w in missed if x.bounds(w)[0] > x.amount]:
         raise InfeasibleBudgetError(
             " ".join(explain(limit, widths) for limit, widths in broken),
             minimum(meter),
             {limit.metric.value: tuple(heaviest(limit, widths)) for limit, widths in broken},
         )
+    if missed and hopeful and all(_is_stand_in(x, stages[1].narrowest) for x, _ in missed):
+        return Reach(stages[1], stages[1].narrowest)
+    if missed:
+        raise TooCloseError(too_close(*missed[0]))
     proved = True
     for stage in stages:
         inside = [w for w in lowest if all(w[name] in stage.domain[name] for name in w)]
@@ -72,8 +81,16 @@ def minimum(meter: Meter) -> ResourceUtilization:
     """Each metric's own lowest reachable value."""
     candidates = meter.model.candidates
     everything = Formulation(candidates, {n: c.bits for n, c in candidates.choices.items()})
-    limits = [Limit(meter, metric, math.inf) for metric in meter.model.metrics]
+    limits = [
+        Limit(meter.within({metric: 0} if has_peak(metric) else {}), metric, math.inf)
+        for metric in meter.model.metrics
+    ]
     return from_amounts({x.metric: x.used(_lowest(everything, x, Clock(60))) for x in limits})
+
+
+def _is_stand_in(limit: Limit, widths: Widths) -> bool:
+    compilation = limit.meter.measure(widths).compilation
+    return compilation is not None and not compilation.is_final
 
 
 def _stages(candidates: Candidates, limits: Sequence[Limit]) -> Iterator[Formulation]:
@@ -130,10 +147,11 @@ def _any_widths(
     from mpplanner.search import ilp
 
     rows = [stage.row(limit, stage.narrowest) for limit in limits]
+    is_counted = not any(limit.meter.compiler for limit in limits)  # else rows are only estimates
     for attempt in range(8):
         found = ilp.solve(stage.problem(rows), clock)
         if found.assignment is None:
-            return None, found.status == "infeasible" and attempt == 0
+            return None, found.status == "infeasible" and attempt == 0 and is_counted
         widths = stage.widths(found.assignment)
         if keeps(stage.candidates, limits, widths):
             return widths, True

@@ -68,6 +68,11 @@ class Formulation:
         return self._tables[term]
 
 
+def merged(domains: Sequence[Domain]) -> Domain:
+    widths = {name: {bits for each in domains for bits in each[name]} for name in domains[0]}
+    return {name: tuple(sorted(bits, reverse=True)) for name, bits in widths.items()}
+
+
 def _undominated(cuts: Sequence[tuple[Term, ...]]) -> list[tuple[Term, ...]]:
     """A cut can go only if another holds all its terms: sizes at one width prove nothing."""
     kept: list[tuple[Term, ...]] = []

@@ -7,7 +7,8 @@ import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import partial
+from typing import Literal, Protocol, Self, TypeVar
 
 import torch
 
@@ -15,13 +16,14 @@ from mpplanner.errors import ArgumentError
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
+from mpplanner.resources.compiling import Files
 from mpplanner.search import cache, outliers
 from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import Options, calibrate
 from mpplanner.search.equalizing import equalized
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.finalists import choose_finalists
-from mpplanner.search.formulation import Domain, Scores
+from mpplanner.search.formulation import Domain, Scores, merged
 from mpplanner.search.job import Job
 from mpplanner.search.measuring import Bench, measure
 from mpplanner.search.refining.walk import refined
@@ -29,6 +31,7 @@ from mpplanner.search.scores import score
 from mpplanner.search.solving import Chosen, Solver
 
 Evaluate = Callable[[torch.nn.Module], float]
+Write = Callable[[Quantization], bytes | None]  # the file that the target's compiler takes
 Status = Literal["optimal", "feasible"]
 
 _FLOAT = Quantization({}, {}, {}, frozenset())
@@ -48,8 +51,8 @@ class Outcome:
 class Study:
     """All that does not depend on the budget: each open width, quantized and scored."""
 
-    def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None) -> None:
-        self.evaluate = evaluate
+    def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None, write: Write) -> None:
+        self.evaluate, self._write = evaluate, write
         self.bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
         with _own_mode():
             self.job = equalized(job)
@@ -58,6 +61,15 @@ class Study:
         self._outlying = outliers.harmful(suspects, domain, self.sensitivities.scores())
         self._widens: bool | None = None
         self._fidelities: dict[frozenset[tuple[str, int]], Fidelity] = {}
+
+    def file(self, widths: Widths, options: Options | None = None) -> bytes | None:
+        """None for widths that were not calibrated."""
+        options = options or self.options
+        known = {**options.weights, **options.activations}
+        if not widths or any(bits not in known[name] for name, bits in widths.items()):
+            return None
+        with _own_mode():
+            return self._write(assemble(self.job, options, widths))
 
     def opened(self, solver: Solver) -> Solver:
         """The solver, with room for outliers if there is a budget and measurement shows a need."""
@@ -84,6 +96,11 @@ class Study:
             return best
         with _own_mode():
             options = refined(self.job, self.options, best.widths, best.scores)
+        files = partial(self.file, options=options)  # other codes may compress less
+        if not all(
+            replace(x, meter=x.meter.with_files(files)).holds(best.widths) for x in solver.limits
+        ):
+            return best
         (fidelity,) = self._measured([best.widths], options)
         tuned = self._outcome(Chosen(best.widths, best.status == "optimal"), options, fidelity)
         return min(best, tuned, key=self._rank)
@@ -138,6 +155,27 @@ class Study:
         fidelity = outcome.fidelity
         metric = fidelity.metric if self.evaluate and fidelity.metric is not None else 0.0
         return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
+
+
+class Goals(Protocol):
+    @property
+    def domain(self) -> Domain: ...
+
+    def judged_by(self, files: Files) -> Self: ...
+
+
+G = TypeVar("G", bound=Goals)
+
+
+def study_for(job: Job, goals: G, evaluate: Evaluate | None, write: Write) -> tuple[Study, G]:
+    """A compiler may find that the calibrated codes need more widths open than stand-ins did."""
+    domain = goals.domain
+    while True:
+        study = Study(job, domain, evaluate, write)
+        goals = goals.judged_by(study.file)
+        if (wider := merged([domain, goals.domain])) == merged([domain]):
+            return study, goals
+        domain = wider
 
 
 def _findings(job: Job, domain: Domain) -> cache.Findings:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mpplanner.hardware.choices import Widths
 from mpplanner.resources.limits import Limit
+from mpplanner.resources.utilization import RUTarget
 from mpplanner.search import ilp
 from mpplanner.search.feasibility import Reach
 from mpplanner.search.formulation import Domain, Formulation, Scores
 from mpplanner.search.problem import Clock, Row, constant, total
 
 _MOST_REPAIRS = 12
+_MOST_TRIES = 4  # to fill a limit better, once a plan keeps it
+_FULL = 0.997  # of a limit
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Solver:
     def opened(self, more: Domain) -> Solver:
         """The same problem with more widths for some choices."""
         formulation = Formulation(self.formulation.candidates, {**self.formulation.domain, **more})
-        return Solver(Reach(formulation, self.witness), self.limits, self.clock)
+        return type(self)(Reach(formulation, self.witness), self.limits, self.clock)
 
     def _row(self, limit: Limit) -> Row:
         """On the schedule of the base widths, unless only the witness's own schedule fits."""
@@ -67,3 +71,64 @@ class Solver:
         rooms = (min(int(margin), ceiling - total(cut, self.witness)) for cut in row.cuts)
         cuts = tuple((*cut, constant(room)) for cut, room in zip(row.cuts, rooms, strict=True))
         return replace(row, cuts=cuts)
+
+
+class CompiledSolver(Solver):
+    """Where a compiler judges, a row is only an estimate of its figure, and may err either way.
+
+    So each row's allowance moves until the compiled model just keeps the limit.
+    """
+
+    def __init__(self, reach: Reach, limits: Sequence[Limit], clock: Clock) -> None:
+        super().__init__(reach, limits, clock)
+        base, domain = self.formulation.candidates.base_widths, self.formulation.domain
+        near = base if all(base[name] in domain[name] for name in base) else self.witness
+        self._allowances = [
+            math.inf if limit.metric is RUTarget.ACTIVATION else self._allowance(index, near)
+            for index, limit in enumerate(limits)
+        ]
+
+    def best(self, scores: Scores) -> Chosen:
+        floors = [row.at(self.witness) for row in self._rows]
+        tops, allowances = [math.inf] * len(floors), self._allowances
+        fitting: list[tuple[float, Chosen, list[float]]] = []
+        for attempt in range(_MOST_REPAIRS):
+            allowances = [
+                max(f, min(a, t)) for f, a, t in zip(floors, allowances, tops, strict=True)
+            ]
+            rows = [replace(row, limit=x) for row, x in zip(self._rows, allowances, strict=True)]
+            found = ilp.solve(self.formulation.problem(rows, scores), self.clock)
+            if found.assignment is None:
+                break
+            widths = self.formulation.widths(found.assignment)
+            if any(widths == chosen.widths for _, chosen, _ in fitting):
+                break
+            broken = [i for i, limit in enumerate(self.limits) if not limit.holds(widths)]
+            if not broken:
+                score = sum(scores[name][bits] for name, bits in found.assignment.items())
+                fitting.append((score, Chosen(widths, found.status == "optimal"), allowances))
+            if fitting and (attempt >= _MOST_TRIES or (not broken and self._is_full(widths))):
+                break
+            for index in broken:  # ever more sharply, so that it ends
+                share = _FULL ** (2 ** max(0, attempt - 2))
+                tops[index] = min(tops[index], share * self._allowance(index, widths))
+            allowances = [max(x, self._allowance(i, widths)) for i, x in enumerate(allowances)]
+        if not fitting:
+            return Chosen(self.witness, False)
+        _, chosen, self._allowances = min(fitting, key=lambda each: each[0])
+        return chosen
+
+    def _allowance(self, index: int, widths: Widths) -> float:
+        """The row's value at the limit, if the estimate errs there as it does at these widths."""
+        limit = self.limits[index]
+        used = limit.used(widths)
+        return limit.amount * self._rows[index].at(widths) / used if used else math.inf
+
+    def _is_full(self, widths: Widths) -> bool:
+        stored = (x for x in self.limits if x.metric in (RUTarget.WEIGHTS, RUTarget.TOTAL))
+        return any(limit.used(widths) >= _FULL**2 * limit.amount for limit in stored)
+
+
+def solver_for(reach: Reach, limits: Sequence[Limit], clock: Clock) -> Solver:
+    is_compiled = any(limit.meter.measure(reach.witness).compilation for limit in limits)
+    return (CompiledSolver if is_compiled else Solver)(reach, limits, clock)

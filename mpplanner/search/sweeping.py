@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,15 +11,14 @@ import numpy as np
 from mpplanner import units
 from mpplanner.data.samples import FEWEST_SAMPLES
 from mpplanner.errors import ArgumentError, DataError, InfeasibleBudgetError
-from mpplanner.resources.limits import Limit
+from mpplanner.resources.compiling import Files
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
-from mpplanner.search.feasibility import find_reach, minimum
-from mpplanner.search.formulation import Domain
+from mpplanner.search.feasibility import TooCloseError, minimum
+from mpplanner.search.formulation import Domain, merged
+from mpplanner.search.goal import Goal
 from mpplanner.search.job import Job
 from mpplanner.search.pipeline import Outcome, Study
-from mpplanner.search.problem import Clock
-from mpplanner.search.solving import Solver
 
 _REFINEMENTS = 3
 Point = tuple[float, Outcome]  # a budget on the swept metric, and its plan
@@ -50,11 +49,9 @@ class Drop:
 class Sweep:
     """A solver for each budget that can be met. This needs shapes only."""
 
-    def __init__(
-        self, meter: Meter, metric: RUTarget, others: Sequence[Limit], time_limit: float | None
-    ) -> None:
-        self.meter, self.metric, self.others, self.time_limit = meter, metric, others, time_limit
-        self.solvers: dict[float, Solver] = {}
+    def __init__(self, meter: Meter, metric: RUTarget, goal_at: Callable[[float], Goal]) -> None:
+        self.meter, self.metric, self._goal_at = meter, metric, goal_at
+        self.goals: dict[float, Goal] = {}
 
     def spaced(self, count: int) -> list[float]:
         """Budgets in even ratios, from the least that can be reached to what base widths use."""
@@ -65,31 +62,30 @@ class Sweep:
 
     def add(self, budgets: Sequence[float]) -> None:
         """Budgets that cannot be met are left out, unless none can."""
-        ceiling = min(
-            (x.amount for x in self.others if (x.meter, x.metric) == (self.meter, self.metric)),
-            default=math.inf,
-        )
-        budgets = sorted({min(budget, ceiling) for budget in budgets})
-        for budget in budgets:
-            limits = [*self.others, Limit(self.meter, self.metric, budget)]
-            clock = Clock(self.time_limit)
+        for budget in sorted(set(budgets)):
             try:
-                self.solvers[budget] = Solver(find_reach(self.meter, limits, clock), limits, clock)
-            except InfeasibleBudgetError:
-                if budget == max(budgets) and not self.solvers:
+                self.goals[budget] = self._goal_at(budget)
+            except (InfeasibleBudgetError, TooCloseError):
+                if budget == max(budgets) and not self.goals:
                     raise
+
+    def judged_by(self, files: Files) -> Sweep:
+        def goal_at(budget: float) -> Goal:
+            return (self.goals.get(budget) or self._goal_at(budget)).judged_by(files)
+
+        judged = Sweep(self.meter, self.metric, goal_at)
+        judged.add(list(self.goals))
+        return judged
 
     @property
     def domain(self) -> Domain:
-        domains = [solver.formulation.domain for solver in self.solvers.values()]
-        merged = {name: {bits for each in domains for bits in each[name]} for name in domains[0]}
-        return {name: tuple(sorted(bits, reverse=True)) for name, bits in merged.items()}
+        return merged([goal.domain for goal in self.goals.values()])
 
     def measure(self, study: Study, budgets: Sequence[float]) -> list[Point]:
         """One point for each distinct plan, under the smallest budget that gives it."""
         scores, distinct = study.sensitivities.scores(), {}
         for budget in sorted(budgets, reverse=True):
-            chosen = study.opened(self.solvers[budget]).best(scores)
+            chosen = study.opened(self.goals[budget].solver).best(scores)
             distinct[frozenset(chosen.widths.items())] = (budget, chosen)
         kept, plans = zip(*distinct.values(), strict=True)
         return sorted(zip(kept, study.outcomes(plans), strict=True), key=self._used)
@@ -114,7 +110,7 @@ class Sweep:
                 between = self._rounded((points[index - 1][0] + self._used(points[index])) / 2)
                 domain = self.domain
                 self.add([between])
-                if between in self.solvers and self.domain == domain:
+                if between in self.goals and self.domain == domain:
                     self._insert(points, self.measure(study, [between])[0])
         points[:] = [
             (b, replace(o, fidelity=replace(o.fidelity, float_metric=reference))) for b, o in points
@@ -127,7 +123,7 @@ class Sweep:
         points.sort(key=self._used)
 
     def _used(self, point: Point) -> float:
-        return self.meter.measure(point[1].widths).amount(self.metric)
+        return self.goals[point[0]].meter.measure(point[1].widths).amount(self.metric)
 
     def _rounded(self, amount: float) -> float:
         return float(amount) if METRICS[self.metric].unit is units.SECONDS else int(amount)

@@ -47,9 +47,9 @@ def test_hard_swish_at_16_bits_is_refused_as_vela_refuses_it():
 
 def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
     x = np.load(shared_data / "samples/cifar10_test_1000.npz")["x"][:48]
-    model, budget = shared_data / "onnx/mlperf_resnet8.onnx", mp.ResourceUtilization("48 KiB")
+    model, budget = shared_data / "onnx/mlperf_resnet8.onnx", mp.ResourceUtilization("40 KiB")
     plan = mp.search(model, x, "ethos-u55", budget, config=FAST)
-    assert 0.7 * 49_152 < compiled_bytes(plan, tmp_path) <= 49_152
+    assert 0.97 * 40_960 <= compiled_bytes(plan, tmp_path) <= 40_960
     written = unpacked(tmp_path / "model.tflite")
     assert all(t.type != schema.TensorType.INT4 for t in written.subgraphs[0].tensors)
     assert not written.metadata
@@ -72,7 +72,8 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
         (lambda: [nn.Conv2d(3, 128, 1), nn.Flatten()], (3, 8, 8)),  # a transposition
     ],
 )
-def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
+@pytest.mark.usefixtures("without_vela")
+def test_the_estimate_covers_what_vela_does_in_pieces(make, shape, tmp_path):
     torch.manual_seed(0)
     plan = mp.search(nn.Sequential(*make()), torch.randn(8, *shape), "ethos-u55", config=FAST)
     assert 1 <= plan.resource_utilization.weights_memory / compiled_bytes(plan, tmp_path) < 1.5
@@ -85,15 +86,20 @@ def test_flash_covers_what_vela_does_in_pieces(make, shape, tmp_path):
         nn.Conv2d(4, 4, 5, 4, groups=4),
         nn.AvgPool2d(9, 1, 4, count_include_pad=False),
         nn.Upsample(scale_factor=3),
+        nn.Upsample(scale_factor=(3, 2)),
         nn.Upsample(scale_factor=4, mode="bilinear"),
         networks.Net(lambda m, x: m.a(x).mean(1, keepdim=True), None, a=nn.Conv2d(4, 8, 1)),
     ],
 )
-def test_what_the_npu_lacks_is_named_before_the_search(layer):
+@pytest.mark.parametrize("has_vela", [True, False])
+def test_what_the_npu_lacks_is_named_before_the_search(layer, has_vela, request):
+    if not has_vela:
+        request.getfixturevalue("without_vela")
     with pytest.raises(mp.TargetError, match="the target requires"):
         mp.search(nn.Sequential(layer), torch.randn(8, 4, 16, 16), "ethos-u55", config=FAST)
 
 
+@pytest.mark.usefixtures("without_vela")
 def test_weights_that_compress_less_than_foreseen_give_a_warning(tmp_path, monkeypatch):
     monkeypatch.setattr(compression, "likely_bits", lambda *arguments: 8)
     plan = mp.search(nn.Linear(64, 64), torch.randn(8, 64), "ethos-u55", config=FAST)

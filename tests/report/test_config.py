@@ -126,7 +126,8 @@ def test_the_saved_file_reproduces_a_search_from_another_place(run, folder, monk
     moved = shutil.copytree(folder, folder.with_name(f"{folder.name}-moved"))
     (folder / "net.onnx").unlink()
     monkeypatch.chdir(folder.parent)
-    assert run("search", "--config", moved / "out/run.yaml", "--out", moved / "again").status == 0
+    again = run("search", "--config", moved / "out/run.yaml", "--out", moved / "again")
+    assert again.status == first.status == 1  # the plan is over the board's flash
     for name in ("plan.json", "report.json"):
         assert (moved / "again" / name).read_text() == (folder / "out" / name).read_text()
 

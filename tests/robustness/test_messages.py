@@ -88,7 +88,7 @@ def test_a_search_says_why_its_verdict_is_unknown(run, tmp_path):
     line = f"search {MODEL} --data x.npy --target board.yaml --json"
     assert run(line)[0] == 2
     status, _, err = run(f"{line} --no-device-limits")
-    assert status == 0
+    assert status == 1
     assert err.startswith("Warning: Target board@1.0 cannot run") and "'unknown'" in err
 
 

@@ -11,9 +11,7 @@ MLPERF = {
 
 
 def stated(path, target):
-    analysis = mp.analyze(path, tpc=target)
-    is_float = any("float file" in note for note in analysis.notes)
-    return analysis.usage[mp.BitwidthMode.Float] if is_float else analysis.resource_utilization
+    return mp.analyze(path, tpc=target).resource_utilization
 
 
 def cycles(usage, target):

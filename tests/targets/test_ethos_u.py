@@ -1,7 +1,7 @@
-"""The stated figures against Vela's. These seeds played no part in the rules."""
+"""The estimates, which serve where Vela is not installed, against Vela's.
 
-import subprocess
-import sys
+These seeds played no part in the rules.
+"""
 
 import pytest
 
@@ -13,6 +13,8 @@ from tests.targets.counting import MLPERF, cycles, stated
 from tests.tflite.building import Net
 from tests.tflite.generating import for_npu
 from tests.tflite.vendors import vela
+
+pytestmark = pytest.mark.usefixtures("without_vela")
 
 
 @pytest.mark.parametrize("name", MLPERF.values())
@@ -47,12 +49,3 @@ def test_packed_kernels_are_named_as_unsupported(tmp_path):
     analysis = mp.analyze(path, tpc="ethos-u55")
     assert analysis.verdict == "unknown"
     assert "4-bit weight" in analysis.reason
-
-
-def test_a_compiled_file_is_refused(tmp_path):
-    net = Net()
-    path = net.save(tmp_path / "model.tflite", net.conv(net.input([1, 8, 8, 8]), 8))
-    command = [sys.executable, "-m", "ethosu.vela", path, "--output-dir", tmp_path]
-    subprocess.run(command, check=True, capture_output=True)
-    with pytest.raises(mp.ModelError, match="already compiled by Vela"):
-        mp.analyze(tmp_path / "model_vela.tflite", tpc="ethos-u55")

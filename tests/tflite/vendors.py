@@ -1,6 +1,8 @@
 """Running the vendors' tools. They run in child processes: too small an arena can crash them."""
 
 import csv
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -54,20 +56,33 @@ def smallest_arena(runs, path, guess):
     return 8 * high
 
 
-def vela(path, target="ethos-u55"):
+def vela(path, target="ethos-u55", optimise="Performance"):
     """Vela's SRAM and flash bytes and its cycles, and the size of the file that it writes."""
     accelerator, system = VELA_SYSTEMS[target]
+    options = ["--accelerator-config", accelerator, "--system-config", system]
+    options += ["--config", "Arm/vela.ini", "--memory-mode", "Shared_Sram"]
+    return _vela([str(path), *options, "--optimise", optimise])
+
+
+def vela_as_told(path):
+    """The same, by the command that export wrote beside the file."""
+    command = path.with_name(f"{path.stem}_vela.txt").read_text()
+    return _vela(shlex.split(command)[1:], path.parent)
+
+
+def _vela(arguments, cwd=None):
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "ethosu.vela", str(path), "--output-dir", folder]
-        command += ["--accelerator-config", accelerator, "--system-config", system]
-        command += ["--config", "Arm/vela.ini", "--memory-mode", "Shared_Sram"]
-        subprocess.run([*command, "--optimise", "Performance"], check=True, capture_output=True)
+        command = [sys.executable, "-m", "ethosu.vela", *arguments, "--output-dir", folder]
+        done = subprocess.run(command, check=True, capture_output=True, text=True, cwd=cwd)
         with next(Path(folder).glob("*summary*.csv")).open() as file:
             (row,) = csv.DictReader(file)
         stored = float(row["off_chip_flash_memory_used"]) + float(row["dram_memory_used"])
+        data = next(Path(folder).glob("*.tflite")).read_bytes()
         return {
             "ram": round(1024 * float(row["sram_memory_used"])),
             "flash": round(1024 * stored),
             "cycles": int(float(row["cycles_total"])),
-            "file": next(Path(folder).glob("*.tflite")).stat().st_size,
+            "on_cpu": int(re.search(r"CPU operators = (\d+)", done.stdout)[1]),
+            "file": len(data),
+            "data": data,
         }

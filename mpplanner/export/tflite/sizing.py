@@ -6,6 +6,7 @@ from mpplanner.hardware.candidates import find_candidates
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import from_bytes
 from mpplanner.resources.costs import CostModel
+from mpplanner.resources.modes import file_widths
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import RUTarget
 
@@ -14,8 +15,7 @@ def measure(data: bytes, tpc: TargetPlatformCapabilities) -> Usage:
     """At the file's own widths. What it keeps in float is counted in float."""
     source = from_bytes(data, "model")
     candidates = find_candidates(source.graph, tpc, (), source.values)
-    widths = {name: c.base for name, c in candidates.choices.items() if c.reason == "file"}
-    return Usage(CostModel.public(candidates, "deployed"), widths)
+    return Usage(CostModel.public(candidates, "deployed"), file_widths(candidates))
 
 
 def arena_bytes(usage: Usage) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from mpplanner.compilers.vela import Compiled
 from mpplanner.errors import ExportError
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.job import Job, Written
@@ -13,6 +14,10 @@ from mpplanner.export.tflite import c_source, micro, sizing
 from mpplanner.export.tflite.values import Filler
 from mpplanner.formats.tflite.conversion.parts import Conversion, Operator
 from mpplanner.formats.tflite.conversion.serializing import serialize
+from mpplanner.hardware.choices import Candidates
+from mpplanner.prepared import PreparedGraph
+from mpplanner.quant.grid import Quantization
+from mpplanner.readers.source import Source
 from mpplanner.resources.converted import FORMAT, conversion_of, obstacle
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import RUTarget
@@ -21,16 +26,39 @@ from mpplanner.resources.utilization import RUTarget
 def write(job: Job, path: Path) -> Written:
     if reason := obstacle(job.candidates):
         raise ExportError(reason)
-    conversion, tpc = conversion_of(job.candidates), job.candidates.tpc
-    assert conversion is not None
-    packs = tpc.storage.value_bits.get(4, 4) == 4
-    filler = Filler(conversion, job.quantization, job.source.program().constants, packs)
-    is_loaded = tpc.runtime.format == FORMAT  # a compiler makes its own arrangements
+    filler = _filler(job.candidates, job.source, job.quantization)
+    conversion = filler.conversion
+    is_loaded = job.candidates.tpc.runtime.format == FORMAT  # a compiler makes its own layout
     layout = _layout(conversion, job.usage) if is_loaded else (conversion.operators, None)
     data = serialize(conversion, filler.payloads, *layout)
-    excesses = tuple(_check_sizes(data, job))
+    files = {path: data}
+    if compilation := job.usage.compilation:
+        files |= _compiled_files(compilation.output, path)
+    excesses = () if compilation else tuple(_check_sizes(data, job))
     comparison, notes = micro.compare(data, conversion, filler.payloads, job)
-    return Written({path: data}, comparison, notes, alerts=excesses)
+    return Written(files, comparison, notes, alerts=excesses)
+
+
+def compiler_input(prepared: PreparedGraph, quantization: Quantization) -> bytes:
+    """The file that `write` gives a target with a compiler, not yet checked."""
+    filler = _filler(prepared.candidates, prepared.source, quantization)
+    return serialize(filler.conversion, filler.payloads, filler.conversion.operators, None)
+
+
+def _filler(candidates: Candidates, source: Source, quantization: Quantization) -> Filler:
+    conversion = conversion_of(candidates)
+    assert conversion is not None
+    packs = candidates.tpc.storage.value_bits.get(4, 4) == 4
+    return Filler(conversion, quantization, source.program().constants, packs)
+
+
+def _compiled_files(output: Compiled, path: Path) -> dict[Path, bytes]:
+    """The file for the firmware, and the command that makes it again."""
+    assert output.command is not None
+    return {
+        path.with_name(f"{path.stem}_vela.tflite"): output.data,
+        path.with_name(f"{path.stem}_vela.txt"): f"{output.command.text(path.name)}\n".encode(),
+    }
 
 
 def write_as_c(job: Job, path: Path) -> Written:

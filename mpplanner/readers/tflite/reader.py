@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mpplanner import bounds
+from mpplanner.compilers.vela import NPU_OPERATOR
 from mpplanner.data.binding import Signature
 from mpplanner.errors import ModelError
 from mpplanner.files import StrPath
@@ -50,6 +51,11 @@ class TFLiteSource:
     def float_model(self) -> onnx.ModelProto:
         from mpplanner.readers.tflite import to_onnx
 
+        if any(node.source_op == NPU_OPERATOR for node in self.graph.nodes):
+            raise ModelError(
+                f"{self.graph.name} is already compiled by Vela, which hides its layers, so it can "
+                "only be sized. Pass the file that Vela was given."
+            )
         return to_onnx.float_model(self.file, self.graph)
 
     def values(self, name: str) -> np.ndarray | None:
@@ -77,11 +83,6 @@ def read(path: StrPath, request: Request) -> TFLiteSource:
         raise ModelError(
             f"{path} is not a valid TFLite file: {error}. Convert or download it again."
         ) from None
-    if any(node.source_op == "ethos-u" for node in source.graph.nodes):
-        raise ModelError(
-            f"{path} is already compiled by Vela, which hides its layers. Pass the file that "
-            "Vela was given."
-        )
     _check_shapes(source.graph, request)
     return source
 

@@ -1,0 +1,44 @@
+"""One set of limits, with the widths that are open under them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from mpplanner.resources.compiling import Files
+from mpplanner.resources.limits import Limit
+from mpplanner.resources.usage import Meter
+from mpplanner.search.feasibility import find_reach
+from mpplanner.search.formulation import Domain
+from mpplanner.search.problem import Clock
+
+if TYPE_CHECKING:
+    from mpplanner.search.solving import Solver
+
+
+class Goal:
+    """Raises InfeasibleBudgetError if no widths keep the limits. That needs shapes only."""
+
+    def __init__(self, meter: Meter, limits: Sequence[Limit], time_limit: float | None) -> None:
+        self.meter, self.limits, self._clock = meter, limits, Clock(time_limit)
+        self._reach = find_reach(meter, limits, self._clock, hopeful=True)
+
+    @property
+    def domain(self) -> Domain:
+        return self._reach.formulation.domain
+
+    @cached_property
+    def solver(self) -> Solver:
+        from mpplanner.search.solving import solver_for  # PuLP is slow to import
+
+        return solver_for(self._reach, self.limits, self._clock)
+
+    def judged_by(self, files: Files) -> Goal:
+        """The same, with the target's compiler given the plan's own codes."""
+        meters = {x: x.with_files(files) for x in (self.meter, *(y.meter for y in self.limits))}
+        if all(new is old for old, new in meters.items()):
+            return self
+        limits = [replace(limit, meter=meters[limit.meter]) for limit in self.limits]
+        return Goal(meters[self.meter], limits, self._clock.left)

@@ -1,0 +1,83 @@
+"""What a verdict promises: that the model will load, link and run."""
+
+import json
+
+import pytest
+import torch
+from torch import nn
+
+import mpplanner as mp
+from mpplanner.cli.main import main
+from tests.deploy.networks import Net
+from tests.deploy.running import FAST
+from tests.tflite import building
+
+KIB = 1024
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    return stop.value.code, capsys.readouterr().out
+
+
+def large_mlp():
+    return nn.Sequential(nn.Linear(1024, 1005), nn.ReLU(), nn.Linear(1005, 10)), torch.zeros(
+        1, 1024
+    )
+
+
+def test_a_float_file_is_judged_as_it_stands(tmp_path, capsys):
+    net = building.Net("float32")
+    path = net.save(tmp_path / "float.tflite", net.conv(net.input([1, 8, 8, 56]), 60))
+    size = path.stat().st_size
+    roomy, tight = (
+        mp.analyze(path, None, "tflm", mp.ResourceUtilization(x)) for x in (size, size - 1)
+    )
+    assert (roomy.verdict, roomy.flash.total) == ("fits", size)
+    assert roomy.arena >= 4 * 8 * 8 * (56 + 60)
+    assert tight.verdict == "needs_mixed_precision" and "as it stands" in tight.reason
+    assert tight.usage[mp.BitwidthMode.Q8Bit].weights_memory < size / 3
+    assert run(capsys, "size", path, "--target", "tflm", "--flash", "48KiB", "--full")[0] == 1
+    assert "a search quantizes it" in mp.analyze(path, None, "ethos-u55").reason
+
+
+def test_a_model_that_cannot_be_exported_does_not_fit():
+    model = Net(lambda m, x: m.layer(x).exp(), None, layer=nn.Linear(8, 8))
+    analysis = mp.analyze(model, torch.zeros(1, 8), "tflm")
+    assert analysis.verdict == "unknown" and "exp" in analysis.reason
+    with pytest.warns(UserWarning, match="cannot be written as TFLite"):
+        plan = mp.search(model, torch.randn(8, 8), "tflm", config=FAST)
+    assert (plan.verdict, plan.reason) == (analysis.verdict, analysis.reason)
+
+
+def test_ultraface_names_the_op_that_stops_it(shared_data):
+    analysis = mp.analyze(shared_data / "onnx/ultraface_rfb_320.onnx", None, "tflm")
+    assert analysis.verdict == "unknown" and "(Exp)" in analysis.reason
+
+
+def test_a_plan_over_the_device_does_not_exit_with_0(shared_data, tmp_path, capsys):
+    arguments = ["search", shared_data / "onnx/mnist-8.onnx", "--target", "tflm", "--ram", "2KiB"]
+    arguments += ["--data", shared_data / "samples/mnist_test.npz", "--scale", "1/255"]
+    status, out = run(capsys, *arguments, "--no-device-limits", "--max-samples", 16, "--json")
+    assert status == 1 and json.loads(out)["verdict"] == "unknown"
+    assert "It does not fit: tflm@1.0 RAM" in json.loads(out)["reason"]
+
+
+def test_advice_keeps_the_reserves_and_mends_what_is_broken(shared_data, capsys):
+    given = ["size", shared_data / "tflite/vww_96_int8.tflite", "--full", "--json"]
+    status, out = run(capsys, *given, "--target", "nano33ble", "--reserve-ram", "200KiB")
+    advice = {item["kind"]: item for item in json.loads(out)["advice"]}
+    assert status == 1 and "narrow_weights" not in advice
+    flags = advice["smallest_board"]["flags"]
+    assert flags == ["--target", "stm32f746", "--reserve-ram", str(200 * KIB)]
+    assert run(capsys, *given, *flags)[0] == 0
+
+
+def test_weights_are_not_advised_against_a_lack_of_ram(tmp_path):
+    model = nn.Sequential(nn.Conv2d(16, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3))
+    analysis = mp.analyze(
+        model, torch.zeros(1, 16, 64, 64), "tflm", mp.ResourceUtilization(None, 99_000)
+    )
+    advice = json.loads(analysis.report(tmp_path / "report.json").read_text())["advice"]
+    assert advice and all(item["metric"] != "weights_memory" for item in advice)
