@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from mpplanner import analysis
@@ -157,14 +158,15 @@ def _search(
     evaluate: Evaluate | None = None,
 ) -> Plan:
     budget = resolved_budget(prepared.meter, budget)
-    goal = _goal(prepared, budget, config)
+    goal_with = cache(lambda gated: _goal(prepared.with_gates(gated), budget, config))
+    goal_with(frozenset())  # what cannot be met fails now, before torch is imported
 
     from mpplanner.plan import make_plan, writer_for
     from mpplanner.search.job import start_job
     from mpplanner.search.pipeline import study_for
 
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
-        study, goal = study_for(job, goal, evaluate, writer_for(prepared))
+        study, goal = study_for(job, goal_with, evaluate, writer_for(prepared))
         outcome = study.best(goal.solver)
     return make_plan(prepared, outcome, budget)
 
@@ -215,17 +217,23 @@ def sweep(
         (x.amount for x in limits if (x.meter, x.metric) == (prepared.meter, metric)),
         default=math.inf,
     )
-    swept = Sweep(
-        prepared.meter, metric, lambda x: _goal(prepared, replace(budget, **{field: x}), config)
-    )
+
+    @cache
+    def sweep_with(gated: frozenset[str]) -> Sweep:
+        graph = prepared.with_gates(gated)
+        swept = Sweep(
+            graph.meter, metric, lambda x: _goal(graph, replace(budget, **{field: x}), config)
+        )
+        budgets = swept.spaced(wanted) if isinstance(wanted, int) else wanted
+        swept.add([min(x, ceiling) for x in budgets])
+        return swept
+
     wanted = as_points(points, metric, prepared)
-    swept.add(
-        [min(x, ceiling) for x in (swept.spaced(wanted) if isinstance(wanted, int) else wanted)]
-    )
+    sweep_with(frozenset())  # what cannot be met fails now
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
         if drop is not None and evaluate is None:
             check_labelled(job, drop)
-        study, swept = study_for(job, swept, evaluate, writer_for(prepared))
+        study, swept = study_for(job, sweep_with, evaluate, writer_for(prepared))
         found = swept.measure(study, list(swept.goals))
         chosen = None if drop is None else swept.smallest_within(study, found, drop)
     plans = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -181,6 +181,7 @@ class Plan(Sizing):
 
 
 def make_plan(prepared: PreparedGraph, outcome: Outcome, budget: ResourceUtilization) -> Plan:
+    prepared = prepared.with_gates(outcome.quantization.gains)
     write, widths = writer_for(prepared), outcome.widths
     prepared = prepared.within(
         budget, lambda x: write(outcome.quantization) if x == widths else None
@@ -190,9 +191,15 @@ def make_plan(prepared: PreparedGraph, outcome: Outcome, budget: ResourceUtiliza
 
 
 def writer_for(prepared: PreparedGraph) -> Write:
+    gated = cache(prepared.with_gates)
+
     def write(quantization: Quantization) -> bytes | None:
         from mpplanner.export.tflite.writer import compiler_input
 
-        return None if prepared.obstacle else compiler_input(prepared, quantization)
+        return (
+            None
+            if prepared.obstacle
+            else compiler_input(gated(frozenset(quantization.gains)), quantization)
+        )
 
     return write

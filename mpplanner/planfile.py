@@ -26,7 +26,7 @@ from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.pipeline import Outcome
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 is the same, without gains, warnings and the fidelity of each output
 _GRID_FIELDS = ("bits", "lowest", "highest", "group_size", "group_axis", "half_up")
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".pt2")
 _ORDER = "The call is load_plan(path, model)."
@@ -41,6 +41,7 @@ def save(
     grids |= {c.name: quantization.activations[c.name] for c in prepared.candidates.activations}
     tensors = {f"codes/{name}": coded.codes for name, coded in quantization.weights.items()}
     tensors |= {f"bias/{name}": bias for name, bias in quantization.biases.items()}
+    tensors |= {f"gain/{name}": factors for name, factors in quantization.gains.items()}
     for name, grid in grids.items():
         tensors |= {f"scale/{name}": grid.scale, f"zero_point/{name}": grid.zero_point}
     tensors = {key: x.clone(memory_format=torch.contiguous_format) for key, x in tensors.items()}
@@ -126,9 +127,9 @@ def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
         ) from error
     if not is_plan:
         raise DataError(f"{path} is not a plan file. Pass what `Plan.save` wrote.")
-    if header.get("version") != str(FORMAT_VERSION):
+    if header.get("version") not in map(str, range(1, FORMAT_VERSION + 1)):
         raise DataError(
-            f"{path} has format version {header.get('version')}, but this release reads version "
+            f"{path} has format version {header.get('version')}, but this release reads up to "
             f"{FORMAT_VERSION}. Upgrade mpplanner."
         )
     if header.get("sha256") != _digest(header.get("plan", ""), tensors):
@@ -146,10 +147,15 @@ def _outcome(saved: Mapping[str, Any], tensors: Tensors, prepared: PreparedGraph
     }
     quantization = Quantization(
         {c.name: Coded(tensors[f"codes/{c.name}"], grids[c.name]) for c in candidates.weights},
-        {key[len("bias/") :]: x for key, x in tensors.items() if key.startswith("bias/")},
+        _under("bias/", tensors),
         {name: grids[c.name] for c in candidates.activations for name in c.tensors},
         frozenset(name for choice in candidates.activations for name in choice.rounded),
+        _under("gain/", tensors),
     )
     scores = {n: {int(bits): x for bits, x in each.items()} for n, each in saved["scores"].items()}
     widths = {name: grid.bits for name, grid in grids.items()}
     return Outcome(widths, saved["status"], quantization, Fidelity(**saved["fidelity"]), scores)
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {key.removeprefix(prefix): x for key, x in tensors.items() if key.startswith(prefix)}

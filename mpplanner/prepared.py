@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -40,6 +41,7 @@ class PreparedGraph:
     accounting: Accounting
     batch_size: int
     model: object = None  # as the user gave it, to be read again at other input shapes
+    gated: frozenset[str] = frozenset()  # the nodes that carry a plan's gains
 
     def __post_init__(self) -> None:
         _ = self.candidates  # a wrong rule fails now, not at first use
@@ -48,7 +50,8 @@ class PreparedGraph:
     def candidates(self) -> Candidates:
         graph = self.source.graph
         graph = graph if self.batch_size == 1 else graph.batched(self.batch_size)
-        return find_candidates(graph, self.tpc, self.rules, self.source.values)
+        found = find_candidates(graph, self.tpc, self.rules, self.source.values)
+        return replace(found, gated=self.gated)
 
     @property
     def graph(self) -> Graph:
@@ -89,6 +92,10 @@ class PreparedGraph:
         if not self.is_finished and any(tensor.stored for tensor in self.graph.tensors.values()):
             return converted.obstacle(replace(self, source=self.source.in_float()).candidates)
         return converted.obstacle(self.candidates)
+
+    def with_gates(self, nodes: Iterable[str]) -> PreparedGraph:
+        gated = frozenset(nodes)
+        return self if gated == self.gated else replace(self, gated=gated)
 
     def within(self, budget: ResourceUtilization, files: Files | None = None) -> PreparedGraph:
         """With the target's compiler told what room it has, and given a plan's `files`."""

@@ -33,6 +33,7 @@ from mpplanner.export.job import Comparison, Job
 from mpplanner.formats.onnx_runtime import open_session
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Grid
+from mpplanner.runnable.gains import with_gains
 
 
 def run_and_compare(
@@ -133,7 +134,7 @@ def _compare_tensors(
         return found
 
     weights = {name: coded.real() for name, coded in plan.weights.items()}
-    job.source.program().run(sample, {**plan.biases, **weights}, observe)
+    with_gains(job.source.program(), plan.gains).run(sample, {**plan.biases, **weights}, observe)
 
 
 def _check_rounding(name: str, found: torch.Tensor, exact: torch.Tensor, grid: Grid) -> None:

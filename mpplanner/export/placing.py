@@ -22,7 +22,7 @@ class Placer(ABC):
     """Walks the plan's tensors. A subclass says how a constant and a rounding are written."""
 
     def __init__(self, form: Editable, job: Job) -> None:
-        self.editor, self.values, self.job = form.editor, form.values, job
+        self.editor, self.values, self.job = form.editor, dict(form.values), job
         self._numbers = itertools.count()
         self._shared: dict[tuple[Any, ...], ir.Value] = {}
 
@@ -40,6 +40,7 @@ class Placer(ABC):
     def place(self) -> dict[str, str]:
         """Edit the model. Returns the ONNX name of each activation on its grid."""
         plan, placed = self.job.quantization, {}
+        self._place_gains()
         for name in self.values:  # in one order, so that a plan always gives one file
             if name in plan.weights:
                 self._place_constant(self.values[name], plan.weights[name])
@@ -78,6 +79,22 @@ class Placer(ABC):
         scale = self.setting(grid.scale.numpy())
         steps = self.node("Add", [self.node("Div", [value, scale]), self.setting(np.float32(0.5))])
         return self.node("Mul", [self.node("Floor", [steps]), scale])
+
+    def _place_gains(self) -> None:
+        gains = self.job.quantization.gains
+        for node in (node for node in self.job.graph.nodes if node.name in gains):
+            factors = gains[node.name].numpy()
+            self._times(self.values[node.inputs[0]], 1 / factors)
+            self.values[node.outputs[0]] = self._times(self.values[node.outputs[0]], factors)
+
+    def _times(self, value: ir.Value, factors: np.ndarray) -> ir.Value:
+        """The product, which the value's readers then read."""
+        uses = value.uses()
+        product = self.node("Mul", [value, self.setting(factors)])
+        product.type, product.shape = value.type, value.shape
+        for user, slot in uses:
+            user.replace_input_with(slot, product)
+        return product
 
     def _place_bias(self, name: str, bias: torch.Tensor) -> None:
         old = self.values[name]

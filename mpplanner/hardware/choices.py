@@ -73,6 +73,7 @@ class Candidates:
     values: Callable[[str], Any] | None = None  # a constant's array, for sizes that depend on it
     detours: frozenset[Detour] = frozenset()  # what export writes another way, for a kernel's sake
     broken: tuple[tuple[Node, KernelLimit], ...] = ()  # limits that no choice of widths avoids
+    gated: frozenset[str] = frozenset()  # nodes that carry a plan's gains, through a gate apart
 
     @cached_property
     def choices(self) -> Mapping[str, Choice]:

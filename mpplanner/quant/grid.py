@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -93,3 +93,5 @@ class Quantization:
     activations: Mapping[str, Grid]
     # The activations that must be rounded. The rest only move values that are on their grid.
     rounded: frozenset[str]
+    # By node, the factors per channel that equalization carries through it: see `with_gains`.
+    gains: Mapping[str, torch.Tensor] = field(default_factory=dict)

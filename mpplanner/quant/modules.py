@@ -15,6 +15,7 @@ from mpplanner.errors import DataError, ExportError
 from mpplanner.graph import ops
 from mpplanner.quant.biases import accumulator_steps, in_whole_steps
 from mpplanner.quant.grid import Coded, Grid, Quantization
+from mpplanner.runnable.gains import with_gains
 from mpplanner.runnable.program import Program, Values
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class QuantizedModel(nn.Module):
 
     def __init__(self, program: Program, signature: Signature, quantization: Quantization) -> None:
         super().__init__()
-        self._runner = _Shared(program)
+        self._runner = _Shared(with_gains(program, quantization.gains))
         self._signature, self._origin = signature, _Shared(quantization)
         self.activation_quantizers = nn.ModuleDict()
         self._activations: dict[str, FakeQuantize] = {}

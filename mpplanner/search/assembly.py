@@ -21,6 +21,7 @@ def assemble(job: Job, options: Options, widths: Widths) -> Quantization:
     choices = job.candidates.activations
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.tensors}
     snapped = frozenset(name for choice in choices for name in choice.rounded)
-    quantization = Quantization(weights, biases, grids, snapped)
+    gains = {name: factors.cpu() for name, factors in job.gains.items()}
+    quantization = Quantization(weights, biases, grids, snapped, gains)
     integer_bias = job.candidates.tpc.storage.integer_bias
     return with_integer_biases(job.program, quantization) if integer_bias else quantization

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import torch
 
@@ -37,6 +37,9 @@ class Job:
     memory: float  # bytes for statistics and for retained activations
     cached: bool
     team: Team
+    # Whether the limits leave room for these nodes to carry gains.
+    affords: Callable[[frozenset[str]], bool] = frozenset[str]().issuperset
+    gains: Values = field(default_factory=dict)  # that `program` carries, once it is equalized
 
     def generator(self, stream: int = 0) -> torch.Generator:
         """A private source of randomness: the global one is never touched."""

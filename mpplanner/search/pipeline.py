@@ -12,7 +12,7 @@ from typing import Literal, Protocol, Self, TypeVar
 
 import torch
 
-from mpplanner.errors import ArgumentError
+from mpplanner.errors import ArgumentError, InfeasibleBudgetError, UndecidedError
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
@@ -51,11 +51,12 @@ class Outcome:
 class Study:
     """All that does not depend on the budget: each open width, quantized and scored."""
 
-    def __init__(self, job: Job, domain: Domain, evaluate: Evaluate | None, write: Write) -> None:
+    def __init__(
+        self, job: Job, bench: Bench, domain: Domain, evaluate: Evaluate | None, write: Write
+    ) -> None:
         self.evaluate, self._write = evaluate, write
-        self.bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
+        self.job, self.bench = job, bench
         with _own_mode():
-            self.job = equalized(job)
             self.options, self.sensitivities = _findings(self.job, domain)
         suspects = outliers.suspects(job.candidates, self.options, domain)
         self._outlying = outliers.harmful(suspects, domain, self.sensitivities.scores())
@@ -167,11 +168,27 @@ class Goals(Protocol):
 G = TypeVar("G", bound=Goals)
 
 
-def study_for(job: Job, goals: G, evaluate: Evaluate | None, write: Write) -> tuple[Study, G]:
-    """A compiler may find that the calibrated codes need more widths open than stand-ins did."""
+def study_for(
+    job: Job, goals_with: Callable[[frozenset[str]], G], evaluate: Evaluate | None, write: Write
+) -> tuple[Study, G]:
+    """`goals_with` takes the nodes that carry gains, which cost memory on the device.
+
+    A compiler may find that the calibrated codes need more widths open than stand-ins did.
+    """
+
+    def affords(gated: frozenset[str]) -> bool:
+        try:
+            return goals_with(gated).domain == goals_with(frozenset()).domain
+        except (InfeasibleBudgetError, UndecidedError):
+            return False
+
+    bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
+    with _own_mode():
+        job = equalized(replace(job, affords=affords))
+    goals = goals_with(frozenset(job.gains))
     domain = goals.domain
     while True:
-        study = Study(job, domain, evaluate, write)
+        study = Study(job, bench, domain, evaluate, write)
         goals = goals.judged_by(study.file)
         if (wider := merged([domain, goals.domain])) == merged([domain]):
             return study, goals

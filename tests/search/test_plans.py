@@ -186,7 +186,7 @@ def test_a_model_whose_kernel_is_another_buffer_is_refused(tmp_path):
         (lambda content: b"", "not a plan file"),
         (lambda content: content[:-9], "damaged"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-        (lambda content: content.replace(b'"version":"1"', b'"version":"9"'), "version 9"),
+        (lambda content: content.replace(b'"version":"2"', b'"version":"9"'), "version 9"),
     ],
 )
 def test_a_damaged_file_is_refused(saved, graph, damage, message, tmp_path):
