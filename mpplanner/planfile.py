@@ -127,7 +127,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
         ) from error
     if not is_plan:
         raise DataError(f"{path} is not a plan file. Pass what `Plan.save` wrote.")
-    if header.get("version") not in map(str, range(1, FORMAT_VERSION + 1)):
+    if header.get("version") not in [str(x + 1) for x in range(FORMAT_VERSION)]:
         raise DataError(
             f"{path} has format version {header.get('version')}, but this release reads up to "
             f"{FORMAT_VERSION}. Upgrade mpplanner."
