@@ -44,8 +44,12 @@ class _Marked(nn.Module):
             samples = next(x.shape[axis] for x, axis in axes if axis is not None)
             values |= {name: self.batch.constant(name, values[name], samples) for name in held}
             steps = self.batch.steps(samples)
+        recurrent = {node.name for node in graph.nodes if node.op in ("lstm", "gru", "rnn")}
         for step in steps:
-            found = step.function(*(values[name] for name in step.inputs))
+            operands = [values[name] for name in step.inputs]
+            if step.node in recurrent:  # traced as a loop, whose state must keep its strides
+                operands = [x.contiguous() for x in operands]
+            found = step.function(*operands)
             values |= {n: self._marked(n, x) for n, x in zip(step.outputs, found, strict=True)}
         return [values[name] for name in graph.outputs]
 
@@ -101,7 +105,8 @@ def _with_marks(source: TorchSource, names: Collection[str], batch: Rebatched | 
         inputs = [
             x if a is None else torch.cat([x, x], a) for x, a in zip(inputs, axes, strict=True)
         ]
-        size = torch.export.Dim("batch")
+        # The tracer may take it that a size is not 1. The file has no such bound, and is run at 1.
+        size = torch.export.Dim("batch", min=2)
         dynamic = ([{} if axis is None else {axis: size} for axis in axes],)
     marked = _Marked(source.runnable, names, batch)
     return export_module(marked, inputs, dynamic_shapes=dynamic, opset_version=_OPSET)
