@@ -15,7 +15,7 @@ import torch
 from mpplanner.export.job import Job
 from mpplanner.quant.grid import Coded, Grid
 from mpplanner.readers.onnx.editable import Editable
-from mpplanner.readers.onnx.editing import attribute, is_op, name_of, operand
+from mpplanner.readers.onnx.editing import all_values, attribute, is_op, name_of, operand
 
 
 class Placer(ABC):
@@ -52,7 +52,8 @@ class Placer(ABC):
         self.finish()
         self.editor.graph.sort()
         self.editor.tidy()
-        return {name: name_of(value) for name, value in placed.items()}
+        kept = set(all_values(self.editor.graph))  # nothing may read one part of a Split
+        return {name: name_of(value) for name, value in placed.items() if value in kept}
 
     def short_name(self) -> str:
         """Names weigh in a small model's file."""

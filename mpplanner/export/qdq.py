@@ -6,9 +6,14 @@ The runtime's optimizer refuses or miscomputes several plainer forms, so:
 - Activations under 8 bits are uint8 with an integer Clip.
 - An 8-bit kernel beside 8-bit activations is uint8. On x86 without VNNI, the int8 kernels add
   pairs of products in 16 bits, which overflow.
+- A matrix with a scale per channel states its zero points even if all are 0. Otherwise the integer
+  kernel of an older runtime, such as a device may have, refuses it.
 - A layer that no integer kernel computes exactly reads one operand through a one-input Sum, which
   changes nothing. Otherwise the optimizer quantizes its float kernel, bias or input by itself.
-  So does Softmax, whose integer kernel rounds the output scale.
+  So does Softmax, whose integer kernel rounds the output scale, and an average pool that is
+  dilated or whose output is far finer than its input, which its integer kernel refuses.
+- A max pool straight after a Pad reads through a Sum too. Up to 1.30, the optimizer turns the
+  zeros into the pool's own padding, which never wins.
 """
 
 from __future__ import annotations
@@ -27,6 +32,7 @@ from mpplanner.export.placing import Placer
 from mpplanner.quant.grid import Coded, Grid, Quantization
 from mpplanner.readers.onnx.editable import Editable
 from mpplanner.readers.onnx.editing import (
+    array_of,
     is_op,
     name_of,
     operand,
@@ -40,6 +46,7 @@ from mpplanner.readers.onnx.editing import (
 _OPSETS = {2: 25, 4: 21, 8: 10, 16: 21, 32: 10}
 _PER_CHANNEL_OPSET = 13
 _BLOCKED_OPSET = 21
+_LARGEST_POOL_GAIN = 256  # the input's scale over the output's, for a window of one cell
 _LONGEST_NAME = 64  # converted Keras models have names of hundreds of characters
 
 
@@ -72,7 +79,7 @@ class QdqPlacer(Placer):
         for node in list(self.editor.graph):
             if is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul"):
                 self._guard_layer(node)
-            elif is_op(node, "Softmax") and "grid" in operand(node, 0).meta:
+            elif _lacks_integer_kernel(node) or _pools_padding(node):
                 self._keep_in_float(node, 0)
         self._shorten_names()
 
@@ -98,9 +105,18 @@ class QdqPlacer(Placer):
             self._keep_in_float(layer, 1)
         elif _may_overflow(data.meta["grid"], kernel.meta["coded"].grid):
             self._make_unsigned(kernel)
+        elif layer.op_type in ("Gemm", "MatMul"):
+            self._state_zero_point(kernel)
 
     def _keep_in_float(self, node: ir.Node, slot: int) -> None:
         node.replace_input_with(slot, self.node("Sum", [node.inputs[slot]]))
+
+    def _state_zero_point(self, kernel: ir.Value) -> None:
+        dequantize, grid = producer_of(kernel), kernel.meta["coded"].grid
+        if optional(dequantize, 2) is None and grid.scale.numel() > 1:
+            _, zero_point, _ = _parameters(grid, _integer_type(8, grid.signed))
+            dequantize.resize_inputs(3)
+            dequantize.replace_input_with(2, self.setting(zero_point))
 
     def _make_unsigned(self, kernel: ir.Value) -> None:
         dequantize, coded = producer_of(kernel), kernel.meta["coded"]
@@ -158,6 +174,24 @@ def _is_integer(layer: ir.Node) -> bool:
     narrow = data is not None and max(data.bits, kernel.bits) <= 8 and kernel.group_size is None
     whole = bias is None or ("coded" in bias.meta and bias.meta["coded"].grid.bits == 32)
     return narrow and whole
+
+
+def _lacks_integer_kernel(node: ir.Node) -> bool:
+    """True for an op on a grid that the optimizer would give to a kernel that fails on it."""
+    if not is_op(node, "Softmax", "AveragePool", "GlobalAveragePool"):
+        return False
+    grid, user = operand(node, 0).meta.get("grid"), sole_consumer(node.outputs[0])
+    if grid is None:
+        return False
+    if node.op_type == "Softmax" or "dilations" in node.attributes:
+        return True
+    if user is None or not is_op(user, "QuantizeLinear"):
+        return False
+    return bool(grid.scale.max() >= _LARGEST_POOL_GAIN * float(array_of(operand(user, 1)).min()))
+
+
+def _pools_padding(node: ir.Node) -> bool:
+    return is_op(node, "MaxPool") and is_op(operand(node, 0).producer(), "Pad")
 
 
 def _may_overflow(data: Grid, kernel: Grid) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from mpplanner.readers.onnx import pools
 from mpplanner.readers.onnx.editing import (
     Editor,
     all_values,
@@ -16,6 +17,7 @@ from mpplanner.readers.onnx.editing import (
     dtype_of,
     is_op,
     name_of,
+    operand,
 )
 from mpplanner.readers.onnx.reader import OnnxSource
 
@@ -35,6 +37,8 @@ def editable(source: OnnxSource, names: Collection[str], free_batch: bool) -> Ed
     """The user's own graph as it was folded, with the tensors in `names` located."""
     editor = Editor(source.model.clone())
     graph = editor.graph
+    pools.make_plain(editor)
+    _state_permutations(graph)
     everything = {name_of(value): value for value in all_values(graph)}
     _compute_in_float32(editor, everything)
     ends = {*graph.inputs, *graph.outputs}
@@ -53,6 +57,13 @@ def editable(source: OnnxSource, names: Collection[str], free_batch: bool) -> Ed
             shape[axis] = batch_names[name_of(value)] if shape[axis] == 1 else f"{value.name}_rows"
         value.shape = ir.Shape(shape)
     return Editable(editor, {name: everything[name] for name in names}, bool(batch_names))
+
+
+def _state_permutations(graph: ir.Graph) -> None:
+    """Up to 1.30, ONNX Runtime aborts on a Transpose with no `perm` after per-channel scales."""
+    for node in graph.all_nodes():
+        if is_op(node, "Transpose") and (shape := operand(node, 0).shape):
+            node.attributes.setdefault("perm", ir.AttrInt64s("perm", [*range(len(shape))][::-1]))
 
 
 def _compute_in_float32(editor: Editor, located: dict[str, ir.Value]) -> None:

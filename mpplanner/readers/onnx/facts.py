@@ -13,9 +13,11 @@ import onnx_ir as ir
 
 from mpplanner import bounds
 from mpplanner.errors import ModelError, first_line
-from mpplanner.readers.onnx.editing import attribute, describe, name_of, results
+from mpplanner.readers.onnx.editing import attribute, describe, is_op, name_of, results
 
 SMALL = 256  # values up to this many elements may decide a shape, and are computed at once
+POOLS = ("AveragePool", "LpPool", "MaxPool")
+_POOL_OPSET = 22  # earlier ones infer a last window under ceil_mode that no runtime takes
 _RUNTIME_IR_VERSION = 10
 _REJECTIONS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
@@ -56,8 +58,11 @@ class Partial:
 
 def infer(node: ir.Node, inputs: Mapping[str, Fact], opsets: Mapping[str, int]) -> list[Partial]:
     """ONNX's own inference, one entry per output that is asked for."""
+    version = opsets.get(node.domain, 1)
+    if is_op(node, *POOLS):
+        version = max(version, _POOL_OPSET)
     try:
-        schema = onnx.defs.get_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
+        schema = onnx.defs.get_schema(node.op_type, version, node.domain)
     except onnx.defs.SchemaError:
         return [Partial() for _ in results(node)]
     types = {n: onnx.helper.make_tensor_type_proto(f.dtype, f.shape) for n, f in inputs.items()}

@@ -13,10 +13,12 @@ from torch import nn
 from mpplanner.data.binding import leaves
 from mpplanner.errors import ExportError, first_line
 from mpplanner.graph.model import Kind
+from mpplanner.readers.onnx import pools
 from mpplanner.readers.onnx.editable import Editable
 from mpplanner.readers.onnx.editing import Editor, all_values, array_of, attribute, name_of, operand
 from mpplanner.readers.pytorch.capture import quietly
 from mpplanner.readers.pytorch.example import arrays
+from mpplanner.readers.pytorch.pools import exportable
 from mpplanner.readers.pytorch.reader import TorchSource
 from mpplanner.readers.pytorch.rebatching import Rebatched, rebatch
 from mpplanner.runnable.program import Program
@@ -45,7 +47,7 @@ class _Marked(nn.Module):
             values |= {name: self.batch.constant(name, values[name], samples) for name in held}
             steps = self.batch.steps(samples)
         recurrent = {node.name for node in graph.nodes if node.op in ("lstm", "gru", "rnn")}
-        for step in steps:
+        for step in map(exportable, steps):
             operands = [values[name] for name in step.inputs]
             if step.node in recurrent:  # traced as a loop, whose state must keep its strides
                 operands = [x.contiguous() for x in operands]
@@ -77,7 +79,9 @@ def editable(source: TorchSource, names: Collection[str], free_batch: bool) -> E
     with quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         batch = rebatch(source) if free_batch else None
         model = _with_marks(source, names, batch)
-    return Editable(*_located(model, source.runnable), batch is not None)
+    editor, located = _located(model, source.runnable)
+    pools.make_plain(editor)
+    return Editable(editor, located, batch is not None)
 
 
 def export_module(module: nn.Module, inputs: list[torch.Tensor], **options: Any) -> ir.Model:
