@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from mpplanner.data.codes import InputRange, are_whole
-from mpplanner.data.plausibility import LARGEST_SPREAD, FirstLayer, first_layers, rms, span
+from mpplanner.data.codes import InputRange, are_bytes, are_whole
+from mpplanner.data.plausibility import FirstLayer, first_layers, span
 from mpplanner.data.preprocessing import Normalization
 from mpplanner.data.samples import SampleStore
 from mpplanner.data.stacking import stack_inputs
@@ -30,9 +30,8 @@ _USUAL_PIXELS = {
     "--scale 1": Normalization(),
     "--scale 1 --mean 128": Normalization(1, (128.0,)),
 }
-# Published models' first layers spread from 0.4 to 5 on their own data, and by over a quarter of
-# their bias. Their best class score leads the next by under 20.
-_LIKELY_SPREAD = 8
+# On their own data, published models' first layers spread by over a quarter of their bias, and
+# their best class score leads the next by under 20.
 _LEAST_SHARE_OF_BIAS = 1 / 15
 _LARGEST_MARGIN = 200
 _LARGEST_SCALED_PIXEL = 2.7  # by ImageNet's mean and deviation
@@ -105,7 +104,7 @@ class Trial:
         largest = np.abs(given, dtype=np.float64).max()
         is_framed = len(shape) == 4 and not {1, 3}.isdisjoint((shape[1], shape[3]))
         is_picture = is_framed and (largest <= _LARGEST_SCALED_PIXEL or 64 < largest <= 255)
-        is_bytes = any(are_whole(given, dtype) for dtype in ("int8", "uint8"))
+        is_bytes = are_bytes(given)
         is_outside = self._coded is not None and self._coded.excludes(given)
         if (is_picture or is_bytes or is_outside) and (doubt := self._doubt(scaling, is_bytes)):
             advice = "--scale 255 takes 0..1 to 0..255." if largest <= 1 else ""
@@ -121,12 +120,9 @@ class Trial:
         if self._coded is not None and self._coded.excludes(result.given):
             return f"but the quantized file takes {span(self._coded.ends)}"
         for layer in self._layers:
-            read, made = (result.tensors[x[0]] for x in (layer.node.inputs, layer.node.outputs))
-            most = _LIKELY_SPREAD if strict else LARGEST_SPREAD
-            if misfit := layer.misfit(read, most, _LEAST_SHARE_OF_BIAS):
+            read, made = (result.tensors[name] for name in layer.tensors)
+            if misfit := layer.misfit(read, made, strict, _LEAST_SHARE_OF_BIAS):
                 return f"which is {misfit}"
-            if not rms(made) - layer.offset <= most:
-                return "which gives the model's first layer far larger results than training leaves"
         if strict and result.scores is not None:
             second, best = np.sort(result.scores)[:, -2:].T
             if not (margin := np.median(best - second)) <= _LARGEST_MARGIN:
@@ -163,7 +159,7 @@ class Trial:
             dtype = program.graph.tensors[self._name].dtype
             for row in stack_inputs(program.graph, {self._name: given}, "batch 0")[self._name]:
                 store.append({self._name: row.astype("f4" if "float" in dtype else dtype)}, None)
-            names = [x[0] for each in self._layers for x in (each.node.inputs, each.node.outputs)]
+            names = [name for layer in self._layers for name in layer.tensors]
             wanted = [*names, *([head.tensor] if head else [])]
             with torch.no_grad():
                 parts = [program.run(stacks, wanted=wanted) for stacks in chunks(program, store)]

@@ -37,6 +37,10 @@ class InputRange:
         return bool(np.mean((values < low - margin) | (values > high + margin)) > _MOST_OUTSIDE)
 
 
+def are_bytes(values: np.ndarray) -> bool:
+    return are_whole(values, "int8") or are_whole(values, "uint8")
+
+
 def are_whole(values: np.ndarray, dtype: str) -> bool:
     """Whether the integer type could hold them."""
     codes = np.iinfo(dtype)

@@ -17,7 +17,9 @@ from mpplanner.graph.model import Graph, Node
 
 Values = Callable[[str], np.ndarray | None]
 
-LARGEST_SPREAD = 25
+# Published models' first layers spread from 0.4 to 5 on their own data.
+_LARGEST_SPREAD = 25
+_LARGEST_SPREAD_OF_BYTES = 8  # few models take whole numbers of 8 bits as they are
 _LEAST_SHARE_OF_BIAS = 1 / 50
 
 
@@ -29,16 +31,26 @@ class FirstLayer:
     gain: float
     offset: float
 
-    def spread(self, read: np.ndarray) -> float:
-        """About that of its products, from the values that it reads."""
-        return float(read.std(dtype=np.float64)) * self.gain
+    @property
+    def tensors(self) -> tuple[str, str]:
+        """What it reads, and what it makes."""
+        return self.node.inputs[0], self.node.outputs[0]
 
     def misfit(
-        self, read: np.ndarray, most: float = LARGEST_SPREAD, least: float = _LEAST_SHARE_OF_BIAS
+        self,
+        read: np.ndarray,
+        made: np.ndarray | None = None,
+        is_bytes: bool = False,
+        least: float = _LEAST_SHARE_OF_BIAS,
     ) -> str | None:
-        spread = self.spread(read)
-        if spread > most or 0 < spread < self.offset * least:
-            word = "wider" if spread > most else "narrower"
+        """How the data is amiss, from stacks. What the layer made of it also shows a wrong mean."""
+        # A mean that is subtracted from each channel must not pass for the data's own spread.
+        axes = (0, 1, *range(3, read.ndim)) if self.node.op == "conv" and read.ndim > 3 else None
+        spread = rms(read.std(axes, dtype=np.float64)) * self.gain
+        size = max(spread, 0 if made is None else rms(made) - self.offset)
+        is_large = size > (_LARGEST_SPREAD_OF_BYTES if is_bytes else _LARGEST_SPREAD)
+        if is_large or 0 < spread < self.offset * least:
+            word = "wider" if is_large else "narrower"
             return f"far {word} than the range that the weights of the model's first layer suit"
         return None
 

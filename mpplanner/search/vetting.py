@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from mpplanner.data.codes import are_bytes
 from mpplanner.data.labels import mismatch
 from mpplanner.data.plausibility import Values, first_layers, span
 from mpplanner.data.samples import Samples
@@ -52,13 +53,15 @@ def _warn_of_scale(samples: Samples, program: Program, weights: Values) -> None:
     if not layers:
         return
     stacks = next(first_chunks(program, samples.calibration, _SAMPLES_FOR_SCALE))
-    found = program.run(stacks, wanted=[layer.node.inputs[0] for _, layer in layers])
+    found = program.run(stacks, wanted=[x for _, layer in layers for x in layer.tensors])
     for name, layer in layers:
-        read = found[layer.node.inputs[0]].cpu().numpy()
-        if np.isfinite(read).all() and (misfit := layer.misfit(read)):
+        given, read, made = (
+            x.cpu().numpy() for x in (stacks[name], *(found[x] for x in layer.tensors))
+        )
+        if np.isfinite(read).all() and (misfit := layer.misfit(read, made, are_bytes(given))):
             warnings.warn(
-                f"Input {name!r} spans {span(stacks[name].cpu().numpy())}, which is {misfit}. "
-                "Check that the data is preprocessed as in training "
+                f"Input {name!r} spans {span(given)}, which is {misfit}. Check that the data is "
+                "real values, not codes, and is preprocessed as in training "
                 "(on the command line: --scale, --mean and --std).",
                 stacklevel=1,
             )

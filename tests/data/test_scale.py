@@ -136,3 +136,22 @@ def test_uint8_for_files_that_take_other_real_values(shared_data):
         mp.search(model, codes)
     with pytest.raises(mp.DataError, match="uint8 pixels"):
         mp.search(shared_data / "tflite" / "vww_96_int8.tflite", codes[:, :96, :96])
+
+
+def test_codes_in_float_draw_a_warning_in_python(shared_data):
+    codes = np.load(shared_data / "samples" / "kws_mlperf_1000.npz")["x_int8"][:16]
+    with pytest.warns(UserWarning, match="not codes"):
+        mp.search(shared_data / "onnx/mlperf_kws_dscnn.onnx", codes.astype("f4"), config=FAST)
+
+
+def test_a_mean_in_0_to_255_for_a_model_that_declares_0_to_1(run, folder):
+    pytest.importorskip("timm")
+    (folder / "declaring.py").write_text(
+        "import timm, torch\n"
+        "def build():\n"
+        "    model = timm.create_model('test_resnet')\n"
+        "    torch.nn.init.constant_(model.conv1[1].bias, 0.5)\n"
+        "    return model\n"
+    )
+    status, _, err = run("search declaring.py:build --data pictures --mean 123,116,103 --std 58")
+    assert status == 2 and "far narrower" in err
