@@ -47,7 +47,7 @@ def search(
 
     budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
     folder = None if out is None else RunFolder(context, out)
-    prepared, data = inputs.prepare_to_search(model_options, data_options)
+    prepared, data = inputs.prepare_to_search(model_options, data_options, writes=bool(folder))
     format = outputs.format_for(prepared, format) if folder else ""
     if folder:
         folder.check([*outputs.PLAN_NAMES, *FILE_NAMES, *outputs.model_names(prepared, format)])

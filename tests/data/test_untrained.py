@@ -95,6 +95,17 @@ def test_sizing_needs_no_weights_and_a_search_says_that_it_has_none(run):
     assert "The model is untrained" in run("search seeds.py:build --data x.npy --effort fast")[2]
 
 
+@pytest.mark.parametrize("command", ["search", "sweep --points 100%,"])
+def test_random_weights_are_written_only_when_asked(run, tmp_path, command):
+    line = f"{command} seeds.py:build --data x.npy --effort fast --out out"
+    status, out, err = run(line)
+    assert (status, out) == (2, "") and "--untrained" in err
+    assert not list(tmp_path.glob("out/*"))
+    assert "The model is untrained" in run(f"{line} --untrained")[2]
+    assert list(tmp_path.glob("out/**/model.plan"))
+    assert "untrained: true" in (tmp_path / "out" / "run.yaml").read_text()
+
+
 def test_a_hub_model_whose_files_lack_its_head(tmp_path):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
