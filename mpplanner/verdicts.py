@@ -53,6 +53,8 @@ def overruns(limits: Sequence[Limit], widths: Widths) -> str:
 
 def coverage(prepared: PreparedGraph, limits: Sequence[Limit], at: str = "") -> str:
     """The reason for "fits": which limits hold, and what was not checked."""
+    if prepared.tpc.memory.external_flash:  # the module's own size is not known
+        limits = [x for x in limits if not (x.memory and x.metric is RUTarget.WEIGHTS)]
     held = ", ".join(limit.title for limit in limits)
     first = f"These limits hold{at}: {held}." if limits else "No limit is set."
     return " ".join((first, *_unchecked(prepared, limits)))

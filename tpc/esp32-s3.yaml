@@ -95,6 +95,7 @@ ops:
   subgraph: *absent
 memory:
   flash: 33554400  # 32 MiB, less the image's header
+  external_flash: true
   ram: 341760  # of 512 KiB; the rest is caches, code, and the bootloader's
 speed:
   clock_mhz: 240

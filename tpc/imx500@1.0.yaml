@@ -39,6 +39,7 @@ storage:
   arena_bytes: 1536
 runtime:
   export: imx500
+  confirmed_by: imx500-converter 3.19.2
   order: listed
 ops:
   conv: &conv

@@ -9,4 +9,5 @@ sources:
 constants: {dsp: 0}
 memory:
   flash: 16 MiB
+  external_flash: true
   ram: 256 KiB  # of 264; two banks of 4 KiB lie apart, for the cores' stacks

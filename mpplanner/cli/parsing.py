@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from fractions import Fraction
+from functools import reduce
+from operator import truediv
 from typing import Any
 
 from mpplanner import units
@@ -75,7 +77,8 @@ def parse_shapes(texts: list[str] | None) -> dict[Any, tuple[int, ...]] | None:
 
 def parse_numbers(text: str, flag: str) -> tuple[float, ...]:
     try:
-        return tuple(float(Fraction(part.strip())) for part in text.strip("()[]").split(","))
+        parts = (part.split("/", 1) for part in text.strip("()[]").split(","))
+        return tuple(float(reduce(truediv, (Fraction(x.strip()) for x in part))) for part in parts)
     except (ValueError, ZeroDivisionError):
         raise ArgumentError(
             f"{flag} {text!r} is not understood. Write 0.5, 1/255 or 0.485,0.456,0.406."

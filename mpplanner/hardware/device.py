@@ -63,6 +63,9 @@ class Memory(Record):
     """The device's memories. One that is left out has no limit."""
 
     flash: Bytes | None = Field(default=None, description="Holds the weights.")
+    external_flash: bool = Field(
+        default=False, description="`flash` is only the most that the chip can map."
+    )
     ram: Bytes | None = Field(default=None, description="Holds the activations.")
     shared: Bytes | None = Field(default=None, description="Holds both.")
     ram_banks: tuple[Bytes, ...] = Field(

@@ -151,6 +151,7 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Mappings merge key by key and operator sets by name; anything else is replaced."""
     # These two describe one memory, so neither outlives a change to the other.
     stale = {"ram", "ram_banks"} if {"ram", "ram_banks"} & set(changes) else set()
+    stale |= {"external_flash"} if "flash" in changes else set()
     merged = {key: value for key, value in base.items() if key not in stale}
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):

@@ -32,7 +32,7 @@ class SearchConfig:
     """How `search` works. The same settings, model and data give the same plan.
 
     effort: trades time for accuracy.
-    max_samples: how many samples to read at most; by default 256, 1024 or 4096, by effort.
+    max_samples: how many samples to use at most; by default 256, 1024 or 4096, by effort.
     time_limit: seconds for the solver, in all. A plan that it cuts short is marked "feasible".
     device: where PyTorch calibrates and scores.
     device_limits: whether the target's own memories bind, beside the budget.

@@ -8,6 +8,7 @@ from torch import nn
 
 import mpplanner as mp
 from mpplanner.cli.main import main
+from mpplanner.hardware.loading import with_memory
 from tests.deploy.networks import Net
 from tests.deploy.running import FAST
 from tests.tflite import building
@@ -81,3 +82,11 @@ def test_weights_are_not_advised_against_a_lack_of_ram(tmp_path):
     )
     advice = json.loads(analysis.report(tmp_path / "report.json").read_text())["advice"]
     assert advice and all(item["metric"] != "weights_memory" for item in advice)
+
+
+def test_external_flash_is_not_said_to_hold_until_its_size_is_given():
+    case, chip = (nn.Linear(8, 8), torch.zeros(1, 8)), mp.load_tpc("esp32-s3")
+    assert "RAM. Not checked: flash," in mp.analyze(*case, chip).reason
+    assert "Not checked" not in mp.analyze(*case, with_memory(chip, flash="4 MiB")).reason
+    large = nn.Linear(6400, 6400, device="meta")  # 39 MiB
+    assert mp.analyze(large, None, chip, input_shapes=(1, 6400)).verdict == "infeasible"
