@@ -351,7 +351,7 @@ kernel_limits:
       or round_up(padding, stride_width) + round_up(overhang - padding, stride_width) > out_width * stride_width)
     case: 4-bit weights on one row that is very short, is not read to its end, or has odd channels
     source: arm_convolve_1_x_n_s4.c
-    avoidable: true
+    remedy: unpadded
   odd_depthwise:
     operators: [DEPTHWISE_CONV_2D]
     when: >-
@@ -360,11 +360,14 @@ kernel_limits:
     case: 4-bit weights on an odd number of channels, with a multiplier, a dilation or a batch
     source: arm_depthwise_conv_s4.c
     avoidable: true
-  odd_depthwise_on_helium:
+  # The source is right, but GCC 12.2 turns the mask 0x0f0f into 0xffff.
+  helium_depthwise:
     operators: [DEPTHWISE_CONV_2D]
-    when: cmsis_nn and helium and weight_bits == 4 and in_channels % 2
-    case: 4-bit weights on an odd number of channels
-    source: arm_depthwise_conv_s4_opt.c, as GCC 12.2 builds it and QEMU runs it
+    when: >-
+      cmsis_nn and helium and weight_bits == 4
+      and in_channels == out_channels and dilation == 1 and batch == 1
+    case: a depthwise convolution with 4-bit weights
+    source: arm_nn_depthwise_conv_nt_t_s4.c, lower_nibble_mask, as GCC 12.2 builds it
     avoidable: true
   long_depthwise:
     operators: [DEPTHWISE_CONV_2D]
@@ -489,6 +492,11 @@ kernel_limits:
     when: output_rank > (4 if cmsis_nn else 5)
     case: a product of so many axes
     source: batch_matmul.cc, Prepare
+  narrow_state:
+    operators: [SVDF]
+    when: cmsis_nn and state_bits == 8
+    case: an 8-bit state, which it lets wrap around
+    source: cmsis_nn/svdf.cc, EvalIntegerSVDF
   scaled_integers:
     operators: [ADD, SUB, DIV]
     when: output_bits == 32 and has_scale

@@ -79,6 +79,7 @@ _COSTS_ONLY = (
 LIMIT_VARIABLES: Mapping[str, str] = {
     **{name: text for name, text in OP_VARIABLES.items() if name not in _COSTS_ONLY.split()},
     "bias_bits": "Width of the bias; 0 without one.",
+    "state_bits": "Width of its narrowest state; 0 without one.",
     "clamps": "1 if it has a fused activation that the range of its output does not imply.",
     "has_scale": "1 if the file gives its output a scale.",
     "rescales": "1 if its real inputs and its output differ in scale or zero point.",

@@ -12,7 +12,7 @@ from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.formats.tflite.conversion import graphs
 from mpplanner.formats.tflite.conversion.parts import Activation
 from mpplanner.graph import ops
-from mpplanner.graph.model import Graph, Node
+from mpplanner.graph.model import Graph, Kind, Node
 from mpplanner.hardware import formula
 from mpplanner.hardware.choices import (
     ActivationChoice,
@@ -60,9 +60,11 @@ class Use:
     @cached_property
     def _fixed(self) -> dict[str, float]:
         node, perm = self.node, self.node.attrs.get("perm", ())
+        given = (self.graph.tensors[name] for name in node.inputs if name)
         return shape_variables(self.graph, node, _product(self.graph, node)) | {
             **{name: node.attrs.get(name, 0) for name in _FILE_FACTS},
             "has_scale": bool(self.choices or self.graph.tensors[node.outputs[0]].stored),
+            "state_bits": min((t.dtype_bits for t in given if t.kind is Kind.STATE), default=0),
             "fixed_axes": next((at for at, axis in enumerate(perm) if axis != at), len(perm)),
             "spreads_rows": _spreads_rows(self.graph, node),
         }

@@ -103,6 +103,12 @@ def test_windows_are_written_another_way(way, tmp_path):
     assert sorted(found) == sorted(expected.split())
 
 
+def test_a_row_of_4_bit_weights_is_written_another_way(tmp_path):
+    rules = [mp.Rule("*", weight_bits=4)]
+    plan, samples = planned(lambda: nn.Conv1d(3, 4, 5, 4, 2), (3, 17), "tflm-helium", rules=rules)
+    assert exported(plan, samples, tmp_path / "m.tflite") == ["PAD", "CONV_2D"]
+
+
 def test_the_reference_kernels_need_no_detour(tmp_path):
     build, shape, _ = WAYS["transposed"]
     found = exported(*planned(build, shape, "tflm-host"), tmp_path / "m.tflite")
