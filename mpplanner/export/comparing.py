@@ -13,7 +13,7 @@ from mpplanner.export.job import Comparison, Job
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
-from mpplanner.search.objective import Head, find_heads
+from mpplanner.search.objective import find_heads
 
 Stacks = Mapping[str, torch.Tensor]
 
@@ -71,16 +71,23 @@ def _error(found: Stacks, expected: Stacks, smooth: Stacks, runtime: str) -> flo
 
 
 def _agreement(graph: Graph, found: Stacks, expected: Stacks) -> float:
-    """As in a plan's fidelity: equal top classes where there are classes, else the cosine."""
-    heads = {head.shown: head for head in find_heads(graph, "auto")}
+    """Equal top classes where there may be classes, else the cosine."""
+    heads = {head.shown: head for head in find_heads(graph, "auto") if head.class_axis}
     shares = []
     for name, values in expected.items():
         if not values.is_floating_point():
             shares.append((found[name] == values).double().mean())
+        elif name in heads:
+            shares.append(heads[name].same_answers(values, found[name]).double().mean())
         elif not graph.is_constant(name):
-            head = heads.get(name, Head(name, None, name))
-            shares.append(head.agreement(values, found[name]).double().mean())
+            shares.append(_cosines(values, found[name]).double().mean())
     return float(torch.stack(shares).mean())
+
+
+def _cosines(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    first, second = first.reshape(len(first), -1), second.reshape(len(first), -1)
+    cosines = torch.cosine_similarity(first, second, eps=1e-30).clamp(0, 1)
+    return torch.where((first == second).all(1), 1.0, cosines)
 
 
 def _distance(first: torch.Tensor, second: torch.Tensor) -> float:

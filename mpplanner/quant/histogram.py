@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from mpplanner.graph.intervals import Interval
 from mpplanner.hardware.schema import ActivationSpec
 from mpplanner.quant.grid import Grid, code_range
 
@@ -19,6 +20,7 @@ _BINS = 2 ** (32 - _DROPPED_BITS)
 _SHRINKS = np.geomspace(1, 1 / 32, 61)
 _MOST_COUNTED = 2**18  # of a larger tensor, only a sample and the extremes are counted
 _SMALLEST_SCALE = 1e-30
+WIDE_BITS = 13  # from here on, clipping gains nothing
 _OUTLYING = 32  # a range this many times the 90th percentile leaves usual values three bits
 
 
@@ -73,6 +75,12 @@ class Histogram:
         used = np.flatnonzero(self.counts)
         return _centres()[used].clip(self.low, self.high), self.counts[used] / self.counts.sum()
 
+    def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation."""
+        centres, shares = self.occupied()
+        mean = float(shares @ centres)
+        return mean, math.sqrt(float(shares @ (centres - mean) ** 2))
+
 
 def _bins(values: torch.Tensor) -> torch.Tensor:
     return (values.view(torch.int32) >> _DROPPED_BITS).bitwise_and_(_BINS - 1)
@@ -85,9 +93,11 @@ def _centres() -> np.ndarray:
         return patterns.view(np.float32).astype(np.float64)
 
 
-def fit_grid(histogram: Histogram, spec: ActivationSpec, bits: int, may_clip: bool = True) -> Grid:
-    """The grid with the least squared error within the target's rules."""
-    low, high = spec.fixed_range or (histogram.low, histogram.high)
+def fit_grid(
+    histogram: Histogram, spec: ActivationSpec, bits: int, span: Interval, may_clip: bool
+) -> Grid:
+    """Within the target's rules, the grid over `span`, or the part of it that errs least."""
+    low, high = spec.fixed_range or span
     signed = spec.signedness == "signed" or (
         spec.signedness == "auto" and spec.symmetric and low < 0
     )
@@ -95,8 +105,7 @@ def fit_grid(histogram: Histogram, spec: ActivationSpec, bits: int, may_clip: bo
     if spec.fixed_range:
         lows, scales = np.array([low]), np.array([(high - low) / 2**bits])
     else:
-        # Wide grids can spare a bit for values beyond those that calibration saw.
-        shrinks = np.array([2.0]) if bits > 12 else _SHRINKS if may_clip else _SHRINKS[:1]
+        shrinks = _SHRINKS if may_clip else _SHRINKS[:1]
         lows, scales = _trials(low, high, shrinks, spec, lowest, highest)
     zeros = (lowest - np.round(lows / scales)).clip(lowest, highest) * (not spec.symmetric)
     best = np.argmin(_errors(histogram, scales, lowest - zeros, highest - zeros))
@@ -110,7 +119,7 @@ def other_ranges(grid: Grid, spec: ActivationSpec) -> list[Grid]:
     Large negative values often matter little, as before a ReLU or a softmax. And clipping errs in
     one direction, so at few bits it can cost more than its size suggests.
     """
-    if spec.fixed_range or grid.bits > 12:
+    if spec.fixed_range or grid.bits >= WIDE_BITS:
         return []
     factor, zero = 2 if spec.power_of_two else 1.4, int(grid.zero_point)
     grids = [replace(grid, scale=grid.scale * factor)] if grid.bits < 8 else []

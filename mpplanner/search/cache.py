@@ -109,7 +109,7 @@ def _outline(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if is_dataclass(value) or isinstance(value, Mapping):
         kind, items = (type(value).__name__, vars(value)) if is_dataclass(value) else ("", value)
         return [kind, [[key, _outline(item, tensors)] for key, item in items.items()]]
-    return value
+    return ["list", [_outline(x, tensors) for x in value]] if isinstance(value, list) else value
 
 
 def _restored(outline: Any, tensors: Mapping[str, torch.Tensor], device: torch.device) -> Any:
@@ -118,5 +118,7 @@ def _restored(outline: Any, tensors: Mapping[str, torch.Tensor], device: torch.d
     kind, content = outline
     if kind in ("array", "tensor"):
         return tensors[content].numpy() if kind == "array" else tensors[content].to(device)
+    if kind == "list":
+        return [_restored(item, tensors, device) for item in content]
     items = {key: _restored(item, tensors, device) for key, item in content}
     return _RECORDS[kind](**items) if kind else items

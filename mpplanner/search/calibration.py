@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -15,13 +15,14 @@ from mpplanner.graph.model import Node
 from mpplanner.graph.ops import OPS, TOKEN_NORMS
 from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice
 from mpplanner.quant.grid import Grid
-from mpplanner.quant.histogram import Histogram, fit_grid, has_outliers, relative_error
+from mpplanner.quant.histogram import Histogram, has_outliers, relative_error
 from mpplanner.quant.layers import Layer, Use, find_layer
 from mpplanner.quant.moments import Moments
 from mpplanner.quant.rounding import Rounded, compensated_widths, round_constant
 from mpplanner.runnable.blocks import Block, cuts_within, split
 from mpplanner.runnable.program import Values
 from mpplanner.runnable.spool import Spool
+from mpplanner.search.activation_ranges import Ranges
 from mpplanner.search.formulation import Domain
 from mpplanner.search.job import Job
 from mpplanner.search.padding import Padding, padding_masks
@@ -38,7 +39,7 @@ class Options:
     weights: Mapping[str, Mapping[int, Rounded]]
     activations: Mapping[str, Mapping[int, Grid]]
     errors: Mapping[str, Mapping[int, float]]  # each activation grid's relative squared error
-    energies: Mapping[str, float]  # each head's mean squared length
+    others: Mapping[str, Mapping[int, Sequence[Grid]]]  # that scores may prefer to `activations`
     outlying: Mapping[str, bool]  # whether each activation choice has outliers
 
 
@@ -62,42 +63,26 @@ def calibrate(job: Job, domain: Domain) -> Options:
             advance(job.program.constants[name].numel() * job.team.size)
         for part in job.team.gather(rounded):
             weights |= part
-    histograms, energies = gatherer.totals()
-    grids = _activation_grids(job, histograms)
+    histograms = gatherer.histograms()
+    grids: dict[str, dict[int, Grid]] = {name: {} for name in histograms}
+    others: dict[str, dict[int, list[Grid]]] = {name: {} for name in histograms}
+    for choice in job.candidates.activations:
+        for bits in choice.bits:
+            first, *rest = gatherer.ranges.grids(choice, histograms[choice.name], bits)
+            grids[choice.name][bits], others[choice.name][bits] = first, rest
     errors = {
         name: {bits: relative_error(histograms[name], grid) for bits, grid in by_width.items()}
         for name, by_width in grids.items()
     }
     outlying = {name: has_outliers(histogram) for name, histogram in histograms.items()}
-    return Options({name: weights[name] for name in chosen}, grids, errors, energies, outlying)
-
-
-def _activation_grids(job: Job, histograms: Mapping[str, Histogram]) -> dict[str, dict[int, Grid]]:
-    half_up = job.candidates.tpc.rounding == "half_up"
-    # The largest scores are rare, so least squares would clip them; but they are the answer.
-    answers = {x for head in job.heads if head.class_axis for x in (head.tensor, head.shown)}
-    return {
-        choice.name: {
-            bits: replace(
-                fit_grid(
-                    histograms[choice.name],
-                    choice.spec.at(bits),
-                    bits,
-                    answers.isdisjoint(choice.tensors),
-                ),
-                half_up=half_up,
-            )
-            for bits in choice.bits
-        }
-        for choice in job.candidates.activations
-    }
+    return Options({name: weights[name] for name in chosen}, grids, errors, others, outlying)
 
 
 class _Gatherer:
     def __init__(self, job: Job, domain: Domain) -> None:
         self.job, candidates = job, job.candidates
         self._histograms = {choice.name: Histogram() for choice in candidates.activations}
-        self._energies = {head.tensor: 0.0 for head in job.heads}
+        self.ranges = Ranges(job)
         self._moments: dict[str, Moments] = {}
         self.compensated: list[Layer] = []
         self._counted = {x: c.name for c in candidates.activations for x in _used(candidates, c)}
@@ -150,14 +135,13 @@ class _Gatherer:
         parts = self.job.team.gather(self._moments.pop(weight))
         return Moments.merged(parts) if wanted else None
 
-    def totals(self) -> tuple[dict[str, Histogram], dict[str, float]]:
-        """The histograms and the heads' energies, over every process's samples."""
-        (histograms, energies), *others = self.job.team.gather((self._histograms, self._energies))
-        for more_histograms, more_energies in others:
-            energies = {name: energies[name] + more_energies[name] for name in energies}
+    def histograms(self) -> dict[str, Histogram]:
+        """Over every process's samples."""
+        histograms, *others = self.job.team.gather(self._histograms)
+        for more_histograms in others:
             for name, histogram in histograms.items():
                 histogram.merge(more_histograms[name])
-        return histograms, energies
+        return histograms
 
     def _blocks(self) -> list[Block]:
         program = self.job.program
@@ -185,10 +169,8 @@ class _Gatherer:
     ) -> torch.Tensor:
         real = padding.without(stack)
         if name in self._counted:
-            self._histograms[self._counted[name]].add(real, name in self._normalized)
-        if name in self._energies:
-            squares = float(torch.linalg.vector_norm(real, dim=-1).double().square().sum())
-            self._energies[name] += squares / len(self.job.samples.calibration)
+            counted = self.ranges.counted(name, real)
+            self._histograms[self._counted[name]].add(counted, name in self._normalized)
         for weight, use in self._readers.get(name, ()):
             self._moments[weight].add(use, stack if use.window else real, span)
         return stack

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """Measured by running the whole quantized model on `samples` samples.
+    """Measured by running the whole quantized model on `samples` samples. See docs/fidelity.md.
 
-    loss: the mean KL(float || quantized) if `loss_name` is "kl"; the squared error over the float
-        output's square if it is "mse"; their sum over several outputs.
-    agreement: the share of equal top classes, or for "mse" the mean cosine similarity.
+    loss: the mean KL(float || quantized) if `loss_name` is "kl"; each channel's squared error over
+        its variance if it is "mse"; their sum if it is "kl+mse", and over several outputs.
+    agreement: the share of equal top classes or, for other values, the share of the worst
+        channel's variance that is kept. Of several outputs, the lowest.
     metric: what `evaluate` returned, or else top-1 accuracy if the data has class labels.
     float_metric: the float model's top-1 accuracy on the same labels, where `metric` is that too.
     held_out: False only if there were too few samples to keep any from calibration.
+    outputs: for each output, the RMS difference from float over the float output's spread, in its
+        worst channel.
+    damaged: the outputs that are too far from float to be used, the worst first.
     """
 
     loss: float
@@ -24,3 +28,11 @@ class Fidelity:
     float_metric: float | None = None
     loss_name: str = "kl"
     held_out: bool = True
+    outputs: dict[str, float] = field(default_factory=dict, hash=False)
+    damaged: list[str] = field(default_factory=list, hash=False)
+
+    @property
+    def worst_output(self) -> str | None:
+        """None in a plan that was saved without each output's error."""
+        ranked = self.damaged or sorted(self.outputs, key=lambda name: -self.outputs[name])
+        return next(iter(ranked), None)

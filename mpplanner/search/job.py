@@ -20,6 +20,7 @@ from mpplanner.runnable.program import Program, Values
 from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes, sample_limit
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
+from mpplanner.search.surveying import surveyed
 from mpplanner.search.team import Team, join_team
 from mpplanner.search.vetting import vetted
 
@@ -84,7 +85,7 @@ def start_job(
             program=program,
             signature=source.signature,
             samples=samples,
-            heads=heads,
+            heads=surveyed(heads, source, program, samples, config.loss),
             effort=EFFORTS[config.effort],
             seed=config.seed,
             progress=progress,

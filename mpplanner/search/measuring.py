@@ -16,6 +16,7 @@ from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.objective import Head
 from mpplanner.search.padding import Padding
 from mpplanner.search.progress import Progress, silent
+from mpplanner.search.tallying import HeadResult, HeadTally
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,61 +32,50 @@ class Bench:
 def measure(
     bench: Bench, models: Sequence[QuantizedModel], progress: Progress = silent
 ) -> list[Fidelity]:
-    store = bench.store
+    store, graph = bench.store, bench.program.graph
     wanted = list({name: None for head in bench.heads for name in (head.tensor, head.shown)})
     advance = progress("Measuring", len(store) * len(models))
-    exact_tally, tallies = _Tally(bench.heads), [_Tally(bench.heads) for _ in models]
+    tallies = [HeadTally(graph, head, len(models)) for head in bench.heads]
     for stacks in chunks(bench.program, store):
-        padding = Padding.of(bench.program.graph, stacks)
+        padding = Padding.of(graph, stacks)
         exact = _unpadded(bench.program.run(stacks, wanted=wanted), padding)
-        exact_tally.add(exact, exact)
-        for model, tally in zip(models, tallies, strict=True):
-            tally.add(exact, _unpadded(model.run(stacks, wanted), padding))
+        for tally in tallies:
+            tally.add_exact(exact)
+        for index, model in enumerate(models):
+            changed = _unpadded(model.run(stacks, wanted), padding)
+            for tally in tallies:
+                tally.add(index, changed)
             advance(len(next(iter(stacks.values()))))
-    names = {"kl" if head.class_axis else "mse": None for head in bench.heads}
-    return [
-        Fidelity(
-            loss=tally.loss,
-            agreement=float(np.mean([np.mean(each) for each in tally.agreements])),
-            samples=len(store),
-            metric=tally.accuracy(store.labels),
-            float_metric=exact_tally.accuracy(store.labels),
-            loss_name="+".join(names),
-            held_out=bench.is_held_out,
-        )
-        for tally in tallies
-    ]
+    return [_fidelity(bench, [x.result(index) for x in tallies]) for index in range(len(models))]
 
 
 def _unpadded(stacks: Values, padding: Padding) -> Values:
     return {name: padding.without(stack) for name, stack in stacks.items()}
 
 
-class _Tally:
-    def __init__(self, heads: Sequence[Head]) -> None:
-        self.heads = heads
-        # Class scores, where the model has any, say whether it gives the same answers.
-        self.deciding = [head for head in heads if head.class_axis] or list(heads)
-        self.parts = np.zeros((len(heads), 2))
-        self.agreements: list[list[float]] = [[] for _ in self.deciding]
-        self.answers: list[int] = []
+def _fidelity(bench: Bench, results: Sequence[HeadResult]) -> Fidelity:
+    heads, labels = bench.heads, bench.store.labels
+    uses = {"kl": any(x.class_axis for x in heads), "mse": any(x.spreads for x in heads)}
+    first = next((x for x in results if x.head.class_axis), results[0])
+    metric, float_metric = _accuracy(first.answers, labels), _accuracy(first.exact_answers, labels)
+    # Tuning on labels may rightly lead away from the float model.
+    is_as_accurate = metric is not None and metric >= (float_metric or 0) and first.head.is_classes
+    damaged = [x for x in results if x.is_damaged and not (x is first and is_as_accurate)]
+    loss = sum(result.loss for result in results)
+    return Fidelity(
+        loss=math.inf if math.isnan(loss) else max(loss, 0.0),
+        agreement=min(result.agreement for result in results),
+        samples=len(bench.store),
+        metric=metric,
+        float_metric=float_metric,
+        loss_name="+".join(name for name, is_used in uses.items() if is_used),
+        held_out=bench.is_held_out,
+        outputs={name: result.error for result in results for name in result.head.outputs},
+        damaged=[n for x in sorted(damaged, key=lambda x: -x.error) for n in x.head.outputs],
+    )
 
-    def add(self, exact: Values, changed: Values) -> None:
-        self.parts += [
-            head.loss_parts(exact[head.tensor], changed[head.tensor]) for head in self.heads
-        ]
-        for head, agreements in zip(self.deciding, self.agreements, strict=True):
-            agreements += head.agreement(exact[head.shown], changed[head.shown]).tolist()
-        first = self.deciding[0]
-        if first.class_axis:
-            self.answers += changed[first.shown].argmax(first.class_axis).flatten().tolist()
 
-    @property
-    def loss(self) -> float:
-        loss = float((self.parts[:, 0] / self.parts[:, 1].clip(min=1e-30)).sum())
-        return math.inf if math.isnan(loss) else max(loss, 0.0)
-
-    def accuracy(self, labels: Sequence[int | None]) -> float | None:
-        if len(self.answers) != len(labels) or None in labels:
-            return None
-        return float(np.mean(np.equal(self.answers, np.array(labels))))
+def _accuracy(answers: Sequence[int], labels: Sequence[int | None]) -> float | None:
+    if len(answers) != len(labels) or None in labels:
+        return None
+    return float(np.mean(np.equal(answers, np.array(labels))))

@@ -18,14 +18,8 @@ Gradients = Mapping[str, Sequence[torch.Tensor]]  # per tensor, one stack for ea
 class Prober:
     """Gives gradients at `tensors` and at the results of `steps`, and the values to rerun those."""
 
-    def __init__(
-        self,
-        job: Job,
-        steps: Sequence[Step],
-        tensors: Collection[str],
-        energies: Mapping[str, float],
-    ) -> None:
-        self.job, self.energies = job, energies
+    def __init__(self, job: Job, steps: Sequence[Step], tensors: Collection[str]) -> None:
+        self.job = job
         self.watched = {*tensors, *(name for step in steps for name in step.outputs)}
         read = {name for step in steps for name in step.inputs}
         self.kept = self.watched | read | {head.tensor for head in job.heads}
@@ -47,10 +41,10 @@ class Prober:
             seeds = {name: gradients[name] for name in block.outputs if name in gradients}
             stacks = self._forward(block, starts.pop())
             for head in (head for head in self.job.heads if head.tensor in block.made):
-                stack, energy = stacks[head.tensor].detach(), self.energies[head.tensor]
+                stack = stacks[head.tensor].detach()
                 earlier = seeds.get(head.tensor, [stack.new_zeros(())] * self.job.effort.probes)
                 seeds[head.tensor] = [
-                    seed + padding.zeroed(head.probe(stack, energy, generator)) for seed in earlier
+                    seed + padding.zeroed(head.probe(stack, generator)) for seed in earlier
                 ]
             gradients = _backward(stacks, seeds, self.watched | set(block.inputs))
             stacks = {name: stack.detach() for name, stack in stacks.items()}

@@ -16,7 +16,6 @@ import torch
 
 from mpplanner.graph.model import Graph
 from mpplanner.quant.grid import Grid
-from mpplanner.quant.histogram import other_ranges
 from mpplanner.quant.layers import find_layer
 from mpplanner.runnable.blocks import Block
 from mpplanner.runnable.program import Values, run_step
@@ -92,7 +91,7 @@ def _trials(job: Job, options: Options, variables: Domain) -> Trials:
         is_open = choice.name in variables
         for bits in _measured(variables[choice.name]) if is_open else [choice.base]:
             grid = options.activations[choice.name][bits]
-            others = other_ranges(grid, choice.spec.at(bits)) if job.effort.tries_ranges else []
+            others = options.others[choice.name][bits] if job.effort.tries_ranges else []
             if is_open or others:
                 trials[choice.name][bits] = [grid, *others]
     return trials
@@ -123,7 +122,7 @@ class _Scorer:
         weighted = [step for step in job.program.steps if weights.keys() & step.inputs]
         self.axes = {name: _channel_axes(job.program.graph, name) for name in weights}
         rounded = {name for choice in self.activations.values() for name in choice.rounded}
-        self.prober = Prober(job, weighted, rounded, options.energies)
+        self.prober = Prober(job, weighted, rounded)
 
     def costs(self, inputs: Values, generator: torch.Generator) -> dict[Key, np.ndarray]:
         """Each candidate's cost on each of these samples."""

@@ -26,7 +26,7 @@ def tap_covariances(job: Job, layers: Sequence[Layer]) -> dict[str, torch.Tensor
     tallies = {layer.weight: _Tally(layer) for layer in layers if layer.taps > 1}
     by_node = {use.node.name: tally for tally in tallies.values() for use in tally.layer.uses}
     steps = [step for step in job.program.steps if step.node in by_node]
-    prober = Prober(job, steps, (), {head.tensor: 1.0 for head in job.heads})
+    prober = Prober(job, steps, ())
     generator, retained = job.generator(), 1 + job.effort.probes
     # Every process of a team takes these same few samples, which costs less than merging tallies.
     for inputs in first_chunks(

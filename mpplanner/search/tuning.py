@@ -20,6 +20,7 @@ from mpplanner.search.fidelity import Fidelity
 from mpplanner.search.measuring import Bench, measure
 from mpplanner.search.objective import find_heads
 from mpplanner.search.pipeline import Outcome
+from mpplanner.search.surveying import surveyed
 
 
 def tuned_outcome(
@@ -61,5 +62,6 @@ def _new_bench(source: Source, outcome: Outcome, data_gen: Any) -> Bench:
     program, most = source.program().to("cpu"), sample_limit(SearchConfig())
     samples = collect(Feed(data_gen, most).batches(source.signature), program.graph, most, 0)
     loss = outcome.fidelity.loss_name
-    heads = find_heads(program.graph, loss if loss in ("kl", "mse") else "auto")
+    loss = loss if loss in ("kl", "mse") else "auto"
+    heads = surveyed(find_heads(program.graph, loss), source, program, samples, loss)
     return Bench(program, heads, samples.held_out, samples.is_held_out)

@@ -69,14 +69,16 @@ def learn(job: Job, stage: Stage, names: Sequence[str], weights: Weights, steps:
 
 
 def _loss(job: Job, stage: Stage, index: int, results: Values) -> torch.Tensor:
-    """KL on class scores, and relative squared error on whatever else the block gives."""
+    """The search's loss on outputs, and relative squared error on what else the block gives."""
     targets, loss = stage.targets[index], torch.zeros((), device=job.program.device)
     padding = Padding.of(job.program.graph, targets)
-    axes = {head.tensor: head.class_axis for head in job.heads}
+    heads = {head.tensor: head for head in job.heads}
     for name in (name for name in results if name in stage.block.made):
         wanted, found = padding.without(targets[name]), padding.without(results[name])
-        if (axis := axes.get(name)) is not None:
-            loss = loss + _divergence(wanted, found, axis)
+        if head := heads.get(name):
+            loss = sum((spread.loss(wanted, found) for spread in head.spreads), loss)
+            if head.class_axis is not None:
+                loss = loss + _divergence(wanted, found, head.class_axis)
         elif wanted.is_floating_point() and math.isfinite(wanted.square().mean()):
             loss = loss + _relative_error(wanted, found)
     return loss
