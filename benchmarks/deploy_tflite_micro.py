@@ -24,7 +24,8 @@ def run_in_micro(path, arena, samples):
     given = interpreter.get_input_details(0)
     grid = given["quantization_parameters"]
     codes = np.round(samples / grid["scales"][0]) + grid["zero_points"][0]
-    codes = codes.clip(-128, 127).astype(np.int8)
+    limits = np.iinfo(given["dtype"])
+    codes = codes.clip(limits.min, limits.max).astype(given["dtype"])
     if codes.ndim == 4 and tuple(given["shape"][1:]) != codes.shape[1:]:
         codes = codes.transpose(0, 2, 3, 1)
     results = []
@@ -32,7 +33,13 @@ def run_in_micro(path, arena, samples):
         interpreter.set_input(np.ascontiguousarray(sample[None]), 0)
         interpreter.invoke()
         results.append(interpreter.get_output(0).ravel().copy())
-    return np.stack(results)
+    grid = interpreter.get_output_details(0)["quantization_parameters"]
+    return (np.stack(results).astype(float) - grid["zero_points"][0]) * grid["scales"][0]
+
+
+def divergence(exact, found):
+    exact, found = (torch.from_numpy(x).double().log_softmax(1) for x in (exact, found))
+    return float((exact.exp() * (exact - found)).sum(1).mean())
 
 
 def run_in_float(model, samples):
@@ -54,14 +61,18 @@ def measure(name, budget, options):
     stated = plan.resource_utilization
     with tempfile.TemporaryDirectory() as folder:
         written = plan.export(Path(folder) / "model.tflite")
-        found = run_in_micro(written.path, stated.activation_memory, case.test).argmax(1)
+        scores = run_in_micro(written.path, stated.activation_memory, case.test)
+    found = scores.argmax(1)
     assert written.file_bytes <= stated.weights_memory
     row = [name, budget or "", f"{stated.weights_memory:,}", f"{written.file_bytes:,}"]
     row += [f"{stated.activation_memory:,}", len(found)]
     if case.labels is not None:
         row.append(f"{np.mean(found == run_module(plan.apply(), case.test).argmax(1)):.1%}")
-        for classes in (found, run_in_float(case.model, case.test).argmax(1)):
+        exact = run_in_float(case.model, case.test)
+        for classes in (found, exact.argmax(1)):
             row.append(f"{np.mean(classes == case.labels):.1%}")
+        if not isinstance(case.model, Path):  # those end in a softmax
+            row.append(f"{divergence(exact, scores):.4f}")
     return row
 
 
@@ -71,7 +82,7 @@ def main():
     parser.add_argument("--data", required=True)
     parser.add_argument("--samples", type=int, default=1000, help="the most that are tested")
     options = parser.parse_args()
-    print("Model | Budget | Flash stated | File | Arena | Samples | Agreement | Top-1 | Float")
+    print("Model | Budget | Flash stated | File | Arena | Samples | Agreement | Top-1 | Float | KL")
     for case in options.cases:
         name, _, budget = case.partition(":")
         print(*measure(name, budget or None, options), sep=" | ", flush=True)

@@ -10,6 +10,7 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from tests.targets.counting import MLPERF, cycles, stated
 from tests.tflite.generating import for_cpu, for_npu
@@ -24,7 +25,8 @@ def arena_figures(path, target, runs):
 
 
 def vela_figures(path, target):
-    ours, theirs = stated(path, target), vela(path, target)
+    with mock.patch("mpplanner.compilers.vela.is_installed", lambda: False):  # the estimate
+        ours, theirs = stated(path, target), vela(path, target)
     return {
         "SRAM": (ours.activation_memory, theirs["ram"]),
         "Flash": (ours.weights_memory, theirs["flash"]),

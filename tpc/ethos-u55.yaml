@@ -42,15 +42,20 @@ operator_sets:
     ops: [tanh]
     activations: {<<: *activations, fixed_range: [-1, 1]}
     forbidden: *one_width
-  - name: 8-bit only
-    ops: [hardswish]
-    input_bits: [8]
-    forbidden: *one_width
-  - name: arithmetic
-    ops: [add, sub, mul, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu,
-          hardsigmoid, mean, abs, exp, rsqrt]
+  - name: slopes
+    ops: [prelu]
     constants: *constants
     forbidden: *one_width
+  # Written as a depthwise convolution, whose scales and biases hold any gain and offset.
+  - name: gains
+    ops: [batch_norm]
+    constants: &wide_constants {<<: *constants, bits: [16, 8], base: 8, symmetric_bits: [16]}
+    forbidden: *one_width
+  - name: arithmetic
+    ops: [add, sub, mul, div, relu, relu6, clip, leaky_relu, silu, hardswish, hardsigmoid,
+          mean, abs, exp, rsqrt]
+    constants: *wide_constants
+    forbidden: [{input: 8, output: 16}, {input: 16, output: 8}, {constant: 16, output: 8}]
 fusing:
   - - [conv, conv_transpose, linear, add, sub, mul, batch_norm]
     - [relu, relu6, clip]
@@ -73,15 +78,20 @@ constants:
 runtime:
   confirmed_by: Vela 5.2.0
   export: tflite
+  mixes_widths: true
   order: depth_first
   ram_outside_arena: 2 KiB
   other_ops: missing
+  code: 67500  # measured: TFLite Micro with its Ethos-U operator and Arm's driver
+  stack: 8192  # an estimate
 speed:
   clock_mhz: 500
   macs_per_cycle: {8: {8: 128, 16: 64}}
   elements_per_cycle: 1
   ram_bandwidth: 4 GB
   flash_bandwidth: 0.5 GB
+file_types:
+  - {inputs: [int8, uint8, int16, int32], outputs: [int8, uint8, int16, int32, int64], kernels: [int8, uint8]}
 ops:
   conv: &conv
     requires: >-
@@ -158,9 +168,12 @@ ops:
   sigmoid: &table {<<: *pointwise, container: 256 if input_bits == 8 else 2048}
   tanh: *table
   hardswish: *table
+  HARD_SWISH: {<<: *table, requires: input_bits == 8, restriction: 8-bit integers}
   leaky_relu: {<<: *table, scratch: 2 * output_bytes if input_bits > 8 else 0}
   exp: *table
   rsqrt: *table
+  DIV: {requires: 0}
+  div: *pointwise  # by a constant, which is written as a product
   prelu: &several {<<: *add, container: 512, scratch: 2 * output_bytes}
   silu: *several
   hardsigmoid: *several
@@ -171,8 +184,7 @@ ops:
     <<: *resize
     requires: >-
       input_bits <= 16 and (any_resize or positions == 1 or input_elements == in_channels
-      or (out_height == in_height * magnification
-      or in_height > 1 and out_height - 1 == (in_height - 1) * magnification)
+      or (height_magnification == magnification or out_height == 1)
       and (magnification == 1 or magnification == 2
       or (magnification == 4 or magnification == 8) and not interpolates_centres))
     restriction: >-

@@ -13,6 +13,8 @@ sources:
   scratch: tensorflow/tflite-micro 90b983c2b, tensorflow/lite/micro/kernels
 constants: {cmsis_nn: 0}
 runtime:
+  code: 0  # a host has no flash to reserve it from
+  stack: 0
   # The package uses the recording allocator, which is the larger one, and is built with
   # support for compressed tensors, which lengthens some structures.
   bookkeeping: 456 + 32 + 40 + 24 * subgraphs + 24 * tensors + 64 * ops

@@ -16,6 +16,9 @@ sources:
     tensorflow/tflite-micro 90b983c2b, tensorflow/lite/micro/kernels (*.cc), and the
     ARM-software/CMSIS-NN that it pins, 4ab83cc, Source (arm_*.c)
   file_types: tensorflow/tflite-micro 90b983c2b, each kernel's Prepare and Eval
+  code: >-
+    Links of that runtime by arm-none-eabi-gcc 12.2, with one operator at a time; docs/devices.md
+    has the method
   container: >-
     An estimate that covers MLPerf Tiny's four files with their tensor names, less the min/max
     statistics that older converters leave in
@@ -70,14 +73,23 @@ operator_sets:
     activations: {<<: *activations, fixed_range: [-15.9375, 0.0625]}
     forbidden: *one_width
   - name: 8-bit only
-    ops: [hardswish, elu, norm, cumsum]
+    ops: [elu, norm, cumsum]
     input_bits: [8]
     forbidden: *one_width
-  - name: arithmetic
-    ops: [add, sub, mul, div, batch_norm, prelu, relu, relu6, clip, leaky_relu, silu, hardsigmoid,
-          mean, sum, abs, rsqrt, elementwise, where]
+  - name: slopes
+    ops: [prelu]
     constants: *constants
     forbidden: *one_width
+  # Written as a depthwise convolution, whose scales and biases hold any gain and offset.
+  - name: gains
+    ops: [batch_norm]
+    constants: &wide_constants {<<: *constants, bits: [16, 8], base: 8, symmetric_bits: [16]}
+    forbidden: *one_width
+  - name: arithmetic
+    ops: [add, sub, mul, div, relu, relu6, clip, leaky_relu, silu, hardswish, hardsigmoid,
+          mean, sum, abs, rsqrt, elementwise, where]
+    constants: *wide_constants
+    forbidden: [{input: 8, output: 16}, {input: 16, output: 8}, {constant: 16, output: 8}]
 fusing:
   - - [conv, conv_transpose, linear, add, sub, mul, batch_norm]
     - [relu, relu6, clip]
@@ -92,8 +104,10 @@ constants:
   dsp: 1  # 0 on a core without the DSP extension, such as a Cortex-M0+ or M3
   helium: 0  # 1 on a core with the M-profile vector extension, such as a Cortex-M55 or M85
 runtime:
+  confirmed_by: TensorFlow Lite Micro 90b983c2b
   format: tflite
   export: tflite
+  mixes_widths: true
   order: listed
   allocator: largest_first
   reshape_copies: true
@@ -106,6 +120,110 @@ runtime:
   op_startup: 144 + operands * (60 if input_bits < 32 else 40) + 4 * scales * (1 + has_bias)
   scratch_startup: 12
   other_ops: missing
+  code: 53700 if helium else 58600 if dsp else 69700
+  stack: 8192
+  operator_code:
+    ABS: 2500 if helium else 2500 if dsp else 2600
+    ADD: 11200 if helium else 12700 if dsp else 12500
+    ADD_N: 3000 if helium else 2800 if dsp else 3000
+    ARG_MAX: 2500
+    ARG_MIN: 2500
+    ASSIGN_VARIABLE: 1900 if helium else 1800 if dsp else 1800
+    AVERAGE_POOL_2D: 5900 if helium else 5300 if dsp else 4600
+    BATCH_MATMUL: 13400 if helium else 14700 if dsp else 12400
+    BATCH_TO_SPACE_ND: 2600
+    BROADCAST_ARGS: 1900 if helium else 1800 if dsp else 1900
+    BROADCAST_TO: 2700 if helium else 2600 if dsp else 2900
+    CALL_ONCE: 900 if helium else 1000 if dsp else 900
+    CAST: 2800 if helium else 2400 if dsp else 2800
+    CEIL: 1500 if helium else 1600 if dsp else 1600
+    CONCATENATION: 6200 if helium else 5900 if dsp else 6900
+    CONV_2D: 24100 if helium else 30800 if dsp else 24900
+    COS: 2900 if helium else 5800 if dsp else 5900
+    CUMSUM: 3300 if helium else 3200 if dsp else 3300
+    DEPTHWISE_CONV_2D: 24000 if helium else 21300 if dsp else 20200
+    DEPTH_TO_SPACE: 3000 if helium else 3100 if dsp else 2900
+    DEQUANTIZE: 1700 if helium else 1900 if dsp else 2000
+    DIV: 8900 if helium else 8100 if dsp else 9200
+    DYNAMIC_UPDATE_SLICE: 3600 if helium else 3500 if dsp else 3600
+    ELU: 2800 if helium else 3200 if dsp else 3200
+    EMBEDDING_LOOKUP: 3600 if helium else 3500 if dsp else 2500
+    EQUAL: 9900 if helium else 8500 if dsp else 10500
+    EXP: 2100 if helium else 2200 if dsp else 2300
+    EXPAND_DIMS: 1900
+    FILL: 2000 if helium else 1900 if dsp else 2000
+    FLOOR: 800 if helium else 900 if dsp else 900
+    FLOOR_DIV: 2700 if helium else 3000 if dsp else 3400
+    FLOOR_MOD: 3300 if helium else 3000 if dsp else 3300
+    FULLY_CONNECTED: 15000 if helium else 20100 if dsp else 14600
+    GATHER: 3100 if helium else 3100 if dsp else 2900
+    GATHER_ND: 2500 if helium else 2500 if dsp else 2300
+    GREATER: 11600 if helium else 10100 if dsp else 12600
+    GREATER_EQUAL: 8500 if helium else 7300 if dsp else 9000
+    HARD_SWISH: 2300 if helium else 2200 if dsp else 2400
+    IF: 2600 if helium else 2600 if dsp else 2500
+    L2_NORMALIZATION: 3100 if helium else 3200 if dsp else 3400
+    L2_POOL_2D: 4200 if helium else 4400 if dsp else 3300
+    LEAKY_RELU: 2100 if helium else 2000 if dsp else 2100
+    LESS: 8500 if helium else 7300 if dsp else 9000
+    LESS_EQUAL: 8500 if helium else 7300 if dsp else 9000
+    LOG: 1700 if helium else 2000 if dsp else 2000
+    LOGICAL_AND: 1900 if helium else 1700 if dsp else 1900
+    LOGICAL_NOT: 1200
+    LOGICAL_OR: 1900 if helium else 1700 if dsp else 1900
+    LOGISTIC: 6200 if helium else 5900 if dsp else 6400
+    LOG_SOFTMAX: 6900 if helium else 6500 if dsp else 7200
+    MAXIMUM: 8500 if helium else 7100 if dsp else 8300
+    MAX_POOL_2D: 5300 if helium else 5400 if dsp else 5100
+    MEAN: 6500 if helium else 6400 if dsp else 6100
+    MINIMUM: 8500 if helium else 7100 if dsp else 8300
+    MIRROR_PAD: 1700
+    MUL: 11800 if helium else 11500 if dsp else 12200
+    NEG: 700
+    NOT_EQUAL: 9800 if helium else 8400 if dsp else 10500
+    PACK: 2100 if helium else 2000 if dsp else 2000
+    PAD: 5800 if helium else 5500 if dsp else 5800
+    PADV2: 5800 if helium else 5500 if dsp else 5800
+    PRELU: 4900 if helium else 4800 if dsp else 5500
+    QUANTIZE: 3000 if helium else 3200 if dsp else 3400
+    READ_VARIABLE: 1000 if helium else 900 if dsp else 900
+    REDUCE_ALL: 3500 if helium else 3500 if dsp else 3600
+    REDUCE_MAX: 3800 if helium else 3800 if dsp else 4100
+    REDUCE_MIN: 3800 if helium else 3800 if dsp else 4100
+    RELU: 1800 if helium else 1800 if dsp else 1700
+    RELU6: 1600
+    RESHAPE: 2200 if helium else 2200 if dsp else 1900
+    RESIZE_BILINEAR: 4400 if helium else 4800 if dsp else 4900
+    RESIZE_NEAREST_NEIGHBOR: 4000 if helium else 4200 if dsp else 4300
+    REVERSE_V2: 6200 if helium else 5800 if dsp else 6000
+    ROUND: 1500 if helium else 1700 if dsp else 1700
+    RSQRT: 3500 if helium else 3800 if dsp else 3900
+    SELECT_V2: 8100 if helium else 7300 if dsp else 8000
+    SHAPE: 900
+    SIN: 2900 if helium else 5800 if dsp else 5900
+    SLICE: 4400 if helium else 4600 if dsp else 4800
+    SOFTMAX: 10000 if helium else 9700 if dsp else 10800
+    SPACE_TO_BATCH_ND: 2800 if helium else 2700 if dsp else 2900
+    SPACE_TO_DEPTH: 3100 if helium else 3200 if dsp else 3000
+    SPLIT: 2500 if helium else 2400 if dsp else 2600
+    SPLIT_V: 2900 if helium else 2700 if dsp else 2900
+    SQRT: 1300 if helium else 1500 if dsp else 1400
+    SQUARE: 1200
+    SQUARED_DIFFERENCE: 8600 if helium else 8000 if dsp else 9400
+    SQUEEZE: 1700
+    STRIDED_SLICE: 14100 if helium else 13900 if dsp else 15300
+    SUB: 11100 if helium else 12700 if dsp else 11500
+    SUM: 6600 if helium else 6600 if dsp else 6200
+    SVDF: 11400 if helium else 14300 if dsp else 12900
+    TANH: 6700 if helium else 6500 if dsp else 6900
+    TRANSPOSE: 3900 if helium else 3400 if dsp else 3500
+    TRANSPOSE_CONV: 15000 if helium else 16900 if dsp else 15700
+    UNIDIRECTIONAL_SEQUENCE_LSTM: 20700 if helium else 20300 if dsp else 21000
+    UNPACK: 1800 if helium else 1800 if dsp else 1700
+    VAR_HANDLE: 1100
+    WHILE: 2900 if helium else 3000 if dsp else 2900
+    ZEROS_LIKE: 1100 if helium else 1200 if dsp else 1100
+  other_operator_code: 24100 if helium else 30800 if dsp else 24900
 # An op's bookkeeping is its parsed options plus its kernel's data, the latter rounded up to 16.
 ops:
   conv:

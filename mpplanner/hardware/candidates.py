@@ -49,7 +49,7 @@ def find_candidates(
         values=values,
     )
     ruled = apply_rules(offered, rules)
-    legal = _with_legal_bases(replace(ruled, forbidden=tuple(_forbidden(ruled))))
+    legal = _with_legal_bases(_with_forbidden(ruled))
     return _within_kernel_limits(legal)
 
 
@@ -65,9 +65,9 @@ def _weight_choices(
             if not any(tensor.name in ops.biases(graph, n) for n in graph.consumers[tensor.name]):
                 yield _as_stored(tensor, offers)
         elif offers and tensor.elements:
-            bits = _common(
-                (offer.bits for offer in offers if offer.in_axis is not None), tensor.name
-            )
+            kernels = [offer for offer in offers if offer.in_axis is not None]
+            bits = _common((offer.bits for offer in kernels), tensor.name)
+            bits = bits or tuple(x for x in offers[0].bits if all(x <= o.bits[0] for o in offers))
             bits = bits or offers[0].bits
             yield replace(offers[0], bits=bits, base=nearest_base(offers[0].base, bits))
 
@@ -195,22 +195,39 @@ class _Grouping:
         )
 
 
-def _forbidden(candidates: Candidates) -> Iterable[Widths]:
-    """The target's forbidden combinations, as the widths of this graph's choices."""
-    graph = candidates.graph
-    for node in graph.nodes:
-        parts = {
-            "input": graph.variable_inputs(node),
-            "weight": [kernel.name for kernel in ops.kernels(graph, node)],
-            "output": node.outputs,
-        }
-        for combination in operator_set(candidates.tpc, graph, node).forbidden:
+def _with_forbidden(candidates: Candidates) -> Candidates:
+    """Where widths mix, an op with any 16-bit activation runs as if all of them had 16 bits."""
+    forbidden: list[Widths] = []
+    seams: list[Widths] = []
+    mixes = candidates.mixes_widths
+    for node in candidates.graph.nodes:
+        entry = operator_set(candidates.tpc, candidates.graph, node)
+        runs_wide = mixes and 16 in (entry.input_bits or candidates.tpc.input_bits or [16])
+        for combination in entry.forbidden:
             stated = combination.model_dump(exclude_none=True)
-            for names in itertools.product(*(candidates.deciding(*parts[key]) for key in stated)):
-                pairs = list(zip(names, stated.values(), strict=True))
-                possible = all(bits in candidates.choices[name].bits for name, bits in pairs)
-                if pairs and possible and len(set(pairs)) == len(set(names)):
-                    yield dict(pairs)
+            is_seam = runs_wide and stated.keys() == {"input", "output"}
+            (seams if is_seam else forbidden).extend(_combinations(candidates, node, stated))
+            if runs_wide and combination.input == 16 and combination.output is None:
+                stated["output"] = stated.pop("input")
+                forbidden.extend(_combinations(candidates, node, stated))
+    return replace(candidates, forbidden=tuple(forbidden), seams=tuple(seams))
+
+
+def _combinations(candidates: Candidates, node: Node, stated: Widths) -> Iterable[Widths]:
+    """Widths by role, as the widths of this graph's choices."""
+    graph = candidates.graph
+    kernels = [kernel.name for kernel in ops.kernels(graph, node)]
+    parts = {
+        "input": graph.variable_inputs(node),
+        "weight": kernels,
+        "constant": [x for x in node.inputs if graph.is_constant(x) and x not in kernels],
+        "output": node.outputs,
+    }
+    for names in itertools.product(*(candidates.deciding(*parts[key]) for key in stated)):
+        pairs = list(zip(names, stated.values(), strict=True))
+        possible = all(bits in candidates.choices[name].bits for name, bits in pairs)
+        if pairs and possible and len(set(pairs)) == len(set(names)):
+            yield dict(pairs)
 
 
 def _within_kernel_limits(candidates: Candidates) -> Candidates:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -74,6 +74,9 @@ class Candidates:
     detours: frozenset[Detour] = frozenset()  # what export writes another way, for a kernel's sake
     broken: tuple[tuple[Node, KernelLimit], ...] = ()  # limits that no choice of widths avoids
     gated: frozenset[str] = frozenset()  # nodes that carry a plan's gains, through a gate apart
+    # Widths that the target takes together only with a conversion between them.
+    seams: tuple[Widths, ...] = ()
+    wide: frozenset[str] | None = None  # the activation choices of 16 bits; else as at base widths
 
     @cached_property
     def choices(self) -> Mapping[str, Choice]:
@@ -92,6 +95,24 @@ class Candidates:
     def fusion_outputs(self) -> Mapping[str, str]:
         """For each tensor inside a fusion, that fusion's output."""
         return {name: fusion.outputs[0] for fusion in self.fusions for name in fusion.interior}
+
+    @property
+    def mixes_widths(self) -> bool:
+        """Whether export puts a conversion between activations of unlike widths."""
+        is_finished = any(choice.reason == "file" for choice in self.activations)
+        return self.tpc.runtime.mixes_widths and not is_finished
+
+    @cached_property
+    def wide_tensors(self) -> frozenset[str]:
+        wide = self.wide_at(self.base_widths) if self.wide is None else self.wide
+        return frozenset(name for choice in wide for name in self.choices[choice].tensors)
+
+    def wide_at(self, widths: Widths) -> frozenset[str]:
+        return frozenset(c.name for c in self.activations if widths.get(c.name) == 16)
+
+    def at(self, widths: Widths) -> Candidates:
+        """With the operators that the file has at these widths."""
+        return replace(self, wide=self.wide_at(widths))
 
     def bits(self, tensor: str, widths: Widths) -> int | None:
         """A tensor's width, or None in float. One inside a fusion has its output's."""

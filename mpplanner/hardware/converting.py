@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mpplanner.formats.packaged import PackagedGraph
-from mpplanner.formats.tflite.conversion.parts import Conversion
+from mpplanner.formats.tflite.conversion.parts import Conversion, Variant
 from mpplanner.formats.tflite.conversion.table import convert
 from mpplanner.graph.model import Graph
 from mpplanner.hardware.choices import Candidates
@@ -22,7 +22,8 @@ def convert_model(candidates: Candidates) -> Conversion | None:
         return None
     ranges = {name: c.spec.fixed_range for c in candidates.activations for name in c.tensors}
     fusions = (fusion.nodes for fusion in candidates.fusions)
-    return convert(graph, fusions, ranges, candidates.detours)
+    variant = Variant(candidates.detours, candidates.wide_tensors, candidates.gated)
+    return convert(graph, fusions, ranges, variant)
 
 
 def unfit_tensor(graph: Graph) -> str | None:

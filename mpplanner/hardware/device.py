@@ -21,6 +21,9 @@ class Runtime(Record):
     export: Literal["tflite", "imx500"] | None = Field(
         default=None, description="The format that the device's tools take from export."
     )
+    mixes_widths: bool = Field(
+        default=False, description="Export converts between activations of 8 and 16 bits."
+    )
     order: Literal["planned", "listed", "depth_first"] = Field(
         default="planned",
         description="listed: the model's own. depth_first: by branch, last output first.",
@@ -48,7 +51,9 @@ class Runtime(Record):
         default="run", description="Ops that `ops` leaves out."
     )
     most_layers: PositiveInt | None = Field(default=None, description="Of ops that multiply.")
-    code: Formula = Field(default="0", description="Flash for the runtime with no operator.")
+    code: Formula = Field(
+        default="0", description="Flash for the runtime alone; with 0, none is reserved."
+    )
     operator_code: dict[str, Formula] = Field(
         default_factory=dict, description="More flash, by the name of each operator in the file."
     )

@@ -53,9 +53,13 @@ class Use:
         own = [bad for bad in self.candidates.forbidden if bad.keys() <= offers.keys()]
         legal = [x for x in every if not any(bad.items() <= x.items() for bad in own)]
         failing = [widths for widths in legal if self.broken(widths)]
-        working = {pair for widths in legal if widths not in failing for pair in widths.items()}
-        hopeless = sorted({pair for widths in failing for pair in widths.items()} - working)
-        return [*({n: b} for n, b in hopeless), *(x for x in failing if x.items() <= working)]
+        seams = [seam.items() for seam in self.candidates.seams if seam.keys() <= offers.keys()]
+        even = [x for x in legal if not any(seam <= x.items() for seam in seams)] or legal
+        working = {pair for widths in even if widths not in failing for pair in widths.items()}
+        hopeless = {pair for widths in even if widths in failing for pair in widths.items()}
+        hopeless -= working
+        others = (widths for widths in failing if hopeless.isdisjoint(widths.items()))
+        return [*({name: bits} for name, bits in sorted(hopeless)), *others]
 
     @cached_property
     def _fixed(self) -> dict[str, float]:
@@ -74,6 +78,9 @@ class Use:
         named = roles(self.graph, self.node, _product(self.graph, self.node))
         bits = {role: tensors[name].dtype_bits if name else 0 for role, name in named.items()}
         bits |= {role: widths[choice.name] for role, choice in self.choices.items()}
+        own = (widths[x.name] for x in self.choices.values() if isinstance(x, ActivationChoice))
+        if self.candidates.mixes_widths and max(own, default=0) == 16:
+            bits |= {"input": 16, "output": 16}
         kernel, choice = tensors.get(named["weight"]), self.choices.get("weight")
         scales = kernel.stored.scales if kernel and kernel.stored else 0
         if kernel and isinstance(choice, WeightChoice):
@@ -130,10 +137,11 @@ def _uses(candidates: Candidates) -> Iterator[Use]:
             if limits := by_operator.get(node.source_op):
                 named = roles(written, node, _product(written, node))
                 found = {r: candidates.choice_of.get(likes.get(n, n)) for r, n in named.items()}
+                origin = operator.origin  # any of its activations can widen it
+                others = candidates.deciding(*graph.variable_inputs(origin), *origin.outputs)
+                found |= {f"({name})": candidates.choices[name] for name in others}
                 choices = {role: choice for role, choice in found.items() if choice}
-                yield Use(
-                    candidates, written, node, operator.origin, limits, choices, operator.fused
-                )
+                yield Use(candidates, written, node, origin, limits, choices, operator.fused)
 
 
 def _product(graph: Graph, node: Node) -> ops.Product | None:

@@ -26,6 +26,9 @@ class Quantizer(Record):
     symmetric: bool = Field(
         default=True, description="Zero point 0; otherwise a zero point is stored."
     )
+    symmetric_bits: tuple[Bits, ...] = Field(
+        default=(), description="Widths that are always symmetric."
+    )
     power_of_two: bool = False
 
     @model_validator(mode="after")
@@ -51,9 +54,6 @@ class WeightSpec(Quantizer):
 
 class ActivationSpec(Quantizer):
     signedness: Literal["auto", "signed", "unsigned"] = "auto"
-    symmetric_bits: tuple[Bits, ...] = Field(
-        default=(), description="Widths that are always symmetric."
-    )
     fixed_range: tuple[float, float] | None = Field(
         default=None, description="The lowest value, and the value one step above the highest."
     )
@@ -78,6 +78,7 @@ class Combination(Record):
 
     input: Bits | None = None
     weight: Bits | None = None
+    constant: Bits | None = None
     output: Bits | None = None
 
 
@@ -197,6 +198,10 @@ class TargetPlatformCapabilities(Record):
         yield "runtime.op_startup", runtime.op_startup, formula.OP_VARIABLES
         for name, limit in self.kernel_limits.items():
             yield f"kernel_limits.{name}.when", limit.when, formula.LIMIT_VARIABLES
+        for key in ("code", "other_operator_code", "stack"):
+            yield f"runtime.{key}", getattr(runtime, key), {}
+        for name, text in runtime.operator_code.items():
+            yield f"runtime.operator_code.{name}", text, {}
         for op, costs in self.ops.items():
             for key, value in (vars(costs) | {"restriction": None}).items():
                 for text in filter(None, value if isinstance(value, tuple) else [value]):

@@ -24,10 +24,11 @@ def weight_grid(
     Where scales are free, they are then widened by `headroom`, up to the full range.
     """
     spec = choice.spec
+    is_symmetric = spec.symmetric or bits in spec.symmetric_bits
     lowest, highest = code_range(bits, True, spec.narrow_range)
     blocks, scale_shape = _blocks(weight, choice)
     low, high = blocks.amin(1, keepdim=True).clamp(max=0), blocks.amax(1, keepdim=True).clamp(min=0)
-    if spec.symmetric:
+    if is_symmetric:
         full = torch.maximum(high / highest, low / lowest)
     else:
         full = (high - low) / (highest - lowest)
@@ -39,7 +40,7 @@ def weight_grid(
         full, shrinks = full.log2().ceil().exp2(), [2.0**-power for power in range(4)]
     else:
         shrinks = _shrinks(bits, choice.out_axis is None and choice.group_size is None)
-    zero = (lowest - (low / full).round()).clamp(lowest, highest) * (not spec.symmetric)
+    zero = (lowest - (low / full).round()).clamp(lowest, highest) * (not is_symmetric)
     weights = None if importance is None else _blocks(importance.expand_as(weight), choice)[0]
     scale = _least_error(
         blocks, weights, [full * s for s in shrinks], lowest - zero, highest - zero
@@ -61,7 +62,7 @@ def weight_grid(
 
 def _shrinks(bits: int, per_tensor: bool) -> list[float]:
     """Fractions of the full range. The fewer the bits, the more it pays to clip."""
-    if bits >= 8 and not per_tensor:
+    if bits > 8 or (bits == 8 and not per_tensor):
         return [1.0]
     least = min(0.6, 0.1 * 2 ** (bits / 2 - 0.5))
     return [least ** (step / 11) for step in range(12)]

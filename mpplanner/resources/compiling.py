@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 
 from mpplanner.compilers import vela
 from mpplanner.compilers.vela import Command, Compiled
@@ -97,10 +96,10 @@ def compiler_for(candidates: Candidates, file: bytes | None) -> Compiler | None:
         if any(node.source_op == vela.NPU_OPERATOR for node in candidates.graph.nodes):
             return Compiler(command, finished=Compiled.read(file))
         return Compiler(command, lambda widths: file if widths == file_widths(candidates) else None)
-    conversion = cache(lambda: converted.conversion_of(candidates))
 
     def stand_in(widths: Widths) -> bytes | None:
-        made = conversion() if widths and candidates.is_legal(widths) else None
+        is_whole = widths and candidates.is_legal(widths)
+        made = converted.conversion_of(candidates.at(widths)) if is_whole else None
         return stand_in_file(made, candidates, widths) if made and not made.refusals else None
 
     return Compiler(command, stand_in=stand_in)

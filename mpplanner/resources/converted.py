@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from mpplanner.errors import first_few
 from mpplanner.formats.tflite.conversion import graphs, serializing
-from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Kernel, Refusal
+from mpplanner.formats.tflite.conversion.parts import Activation, Conversion, Gate, Kernel, Refusal
 from mpplanner.hardware import converting
 from mpplanner.hardware.choices import Candidates, WeightChoice, scale_count
 from mpplanner.hardware.fusing import Fusion
@@ -63,11 +65,16 @@ def as_converted(candidates: Candidates) -> Candidates:
         return candidates
     graph, tpc = candidates.graph, candidates.tpc
     gains = {n for n, k in conversion.operands.items() if isinstance(k, Kernel) and k.is_gain}
-    weights = tuple(replace(c, out_axis=0) if c.name in gains else c for c in candidates.weights)
+    weights = tuple(
+        replace(c, out_axis=int(np.argmax(graph.tensors[c.name].shape or 0)))
+        if c.name in gains
+        else c
+        for c in candidates.weights
+    )
     held: dict[str, list[str]] = {choice.name: [choice.name] for choice in candidates.activations}
     for name, operand in conversion.operands.items():
         if isinstance(operand, Activation) and name not in held:
-            held[candidates.choice_of[operand.like].name].append(name)
+            held[candidates.choice_of[operand.widened_by or operand.like].name].append(name)
     if tpc.runtime.format == FORMAT:  # the file carries our order and offsets
         tpc = with_planned_arena(tpc)
 
@@ -75,7 +82,8 @@ def as_converted(candidates: Candidates) -> Candidates:
         is_kernel = isinstance(conversion.operands.get(choice.name), Kernel)
         return scale_count(graph.tensors[choice.name], choice) if is_kernel else 1
 
-    structure = serializing.structure_bytes(conversion, {c.name: count(c) for c in weights})
+    gates = {n: x.shape[x.axis] for n, x in conversion.operands.items() if isinstance(x, Gate)}
+    structure = serializing.structure_bytes(conversion, {c.name: count(c) for c in weights} | gates)
     return replace(
         candidates,
         graph=graphs.as_graph(graph, conversion, structure),

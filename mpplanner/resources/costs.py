@@ -6,7 +6,7 @@ The calculator evaluates the terms and the search tabulates them, so the two can
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal
 
@@ -27,6 +27,7 @@ from mpplanner.resources.utilization import RUTarget
 from mpplanner.resources.utilization import TargetInclusionCriterion as Criterion
 
 Accounting = Literal["deployed", "nominal"]
+_MOST_VARIANTS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,8 @@ class CostModel:
     candidates: Candidates
     accounting: Accounting
     criterion: Criterion
+    unconverted: Candidates | None = None  # if the file's operators depend on the widths
+    _variants: dict[frozenset[str], CostModel] = field(default_factory=dict, repr=False)
 
     @classmethod
     def public(cls, candidates: Candidates, accounting: Accounting) -> CostModel:
@@ -48,7 +51,21 @@ class CostModel:
     def of(cls, candidates: Candidates, accounting: Accounting, criterion: Criterion) -> CostModel:
         """A deployed count of everything is that of the file which export writes."""
         is_whole = accounting == "deployed" and criterion is Criterion.Any
-        return cls(as_converted(candidates) if is_whole else candidates, accounting, criterion)
+        counted = as_converted(candidates) if is_whole else candidates
+        varies = counted is not candidates and candidates.mixes_widths
+        return cls(counted, accounting, criterion, candidates if varies else None)
+
+    def at(self, widths: Widths) -> CostModel:
+        """The count of the file that is written at these widths."""
+        given = self.unconverted
+        if given is None or (wide := given.wide_at(widths)) == given.wide_at(given.base_widths):
+            return self
+        if wide not in self._variants:
+            if len(self._variants) >= _MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            variant = CostModel(as_converted(given.at(widths)), self.accounting, self.criterion)
+            self._variants[wide] = variant
+        return self._variants[wide]
 
     @property
     def metrics(self) -> tuple[RUTarget, ...]:

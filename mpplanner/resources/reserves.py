@@ -15,7 +15,10 @@ def runtime_needs(tpc: TargetPlatformCapabilities, operators: Iterable[str] = ()
     kernels = (
         runtime.operator_code.get(name, runtime.other_operator_code) for name in {*operators}
     )
-    parts = {"flash": (runtime.code, *kernels), "ram": (runtime.stack,)}
+    parts = {
+        "flash": (runtime.code, *kernels) if runtime.code != "0" else (),
+        "ram": (runtime.stack,),
+    }
     return {
         pool: math.ceil(sum(formula.evaluate(text, tpc.constants.__getitem__) for text in texts))
         for pool, texts in parts.items()

@@ -89,7 +89,8 @@ class Site:
         choice = self.candidates.choice_of.get(name)
         if isinstance(choice, WeightChoice) and choice.name in widths:
             return scale_count(self.graph.tensors[name], choice)
-        return 0
+        stored = self.graph.tensors[name].stored if self.graph.is_constant(name) else None
+        return stored.scales if stored and widths else 0
 
     def stored_kernel(self, widths: Widths) -> int:
         name = self.operands["weight"]

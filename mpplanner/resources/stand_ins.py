@@ -50,14 +50,10 @@ class _Maker:
 
     def activation(self, operand: Activation) -> Payload:
         (name,) = self.candidates.deciding(operand.like)
-        bits = self.widths[name]
-        if operand.fixed_range and bits == 16:
-            return Payload("int16", b"", [operand.fixed_range[1] / 2**15])
+        bits = 16 if operand.widened_by else self.widths[name]
         if operand.fixed_range:
-            low, high = operand.fixed_range
-            return Payload(
-                "int8", b"", [(high - low) / 256], -128 - round(256 * low / (high - low))
-            )
+            scale, zero_point = operand.fixed_grid(bits)
+            return Payload(f"int{bits}", b"", [scale], zero_point)
         span = np.random.default_rng(list(name.encode())).uniform(8, 16) * operand.stretch
         return Payload(f"int{bits}", b"", [span / 2**bits], -32 if bits == 8 else 0)
 

@@ -12,10 +12,16 @@ from mpplanner.resources import dataflow
 from mpplanner.resources.arena import Allocator, Arena, place
 from mpplanner.resources.compiling import Compilation, Compiler, Files
 from mpplanner.resources.costs import CostModel
+from mpplanner.resources.modes import widths_of
 from mpplanner.resources.packing import largest_first, pack
 from mpplanner.resources.schedule import Schedule, schedule
 from mpplanner.resources.terms import Term
-from mpplanner.resources.utilization import ResourceUtilization, RUTarget, from_amounts
+from mpplanner.resources.utilization import (
+    BitwidthMode,
+    ResourceUtilization,
+    RUTarget,
+    from_amounts,
+)
 
 _MOST_REMEMBERED = 32  # usages, by one meter
 
@@ -160,11 +166,15 @@ class Meter:
 
     @cached_property
     def operators(self) -> frozenset[str]:
-        """By their names in the device's file, where there is one."""
+        """By their names in the device's file, where there is one, at any widths."""
         candidates = self.model.candidates
         inner = (node for graph in getattr(candidates.graph, "inner", ()) for node in graph.nodes)
         nodes = (*(fusion.nodes[0] for fusion in candidates.fusions), *inner)
-        return frozenset(node.source_op or node.op for node in nodes)
+        names = frozenset(node.source_op or node.op for node in nodes)
+        if self.model.unconverted is None:
+            return names
+        widest = self.model.at(widths_of(self.model.unconverted, BitwidthMode.QMaxBit))
+        return names.union(["QUANTIZE"], (f.nodes[0].source_op for f in widest.candidates.fusions))
 
     def within(self, ceilings: Mapping[RUTarget, float]) -> Meter:
         """With the target's compiler, if there is one, told what room it has."""
@@ -183,8 +193,9 @@ class Meter:
         if key not in self._measured:
             if len(self._measured) >= _MOST_REMEMBERED:
                 del self._measured[next(iter(self._measured))]
-            hints = (self.base.schedule.order,)
-            self._measured[key] = Usage(self.model, dict(widths), hints, self.compiler)
+            model = self.model.at(widths)
+            hints = (self.base.schedule.order,) if model is self.model else ()
+            self._measured[key] = Usage(model, dict(widths), hints, self.compiler)
         return self._measured[key]
 
 

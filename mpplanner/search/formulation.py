@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.resources.costs import Term
@@ -16,10 +16,15 @@ Scores = Mapping[str, Mapping[int, float]]
 
 
 class Formulation:
-    """A choice with one open width is a constant here; the others are the variables."""
+    """A choice with one open width is a constant here; the others are the variables.
 
-    def __init__(self, candidates: Candidates, domain: Domain) -> None:
+    A conversion between widths costs time on the device, so there is one only beside a choice that
+    is `loose`, or that a rule sets.
+    """
+
+    def __init__(self, candidates: Candidates, domain: Domain, loose: Iterable[str] = ()) -> None:
         self.candidates, self.domain = candidates, domain
+        self.loose = {*loose, *(name for name, c in candidates.choices.items() if c.ruled)}
         self.narrowest: Widths = {name: min(options) for name, options in domain.items()}
         self.variables = {name: options for name, options in domain.items() if len(options) > 1}
         self._tables: dict[Term, Table] = {}
@@ -31,20 +36,22 @@ class Formulation:
             name: {bits: scores[name][bits] if scores else 0.0 for bits in options}
             for name, options in self.variables.items()
         }
+        seams = (seam for seam in self.candidates.seams if self.loose.isdisjoint(seam))
         forbidden = tuple(
             {name: bits for name, bits in bad.items() if name in self.variables}
-            for bad in self.candidates.forbidden
+            for bad in (*self.candidates.forbidden, *seams)
             if all(bits in self.domain[name] for name, bits in bad.items())
         )
         return Problem(costs, tuple(rows), forbidden)
 
     def row(self, limit: Limit, around: Widths) -> Row:
         """The limit on a frozen schedule: the best one at the widths `around`."""
-        model = limit.meter.model
+        usage = limit.meter.measure(around)
+        model = usage.model
         tables = tuple(map(self._table, model.terms(limit.metric)))
         if not has_peak(limit.metric):
             return Row(tables, limit.amount)
-        cuts = _undominated(model.cut_terms(limit.meter.measure(around).schedule.order))
+        cuts = _undominated(model.cut_terms(usage.schedule.order))
         return Row(tables, limit.amount, tuple(tuple(map(self._table, cut)) for cut in cuts))
 
     def widths(self, assignment: Assignment) -> Widths:

@@ -17,7 +17,7 @@ from mpplanner.hardware.choices import Widths
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.resources.compiling import Files
-from mpplanner.search import cache, outliers
+from mpplanner.search import cache, widening
 from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import Options, calibrate
 from mpplanner.search.equalizing import equalized
@@ -57,10 +57,10 @@ class Study:
         self.evaluate, self._write = evaluate, write
         self.job, self.bench = job, bench
         with _own_mode():
-            self.options, self.sensitivities = _findings(self.job, domain)
-        suspects = outliers.suspects(job.candidates, self.options, domain)
-        self._outlying = outliers.harmful(suspects, domain, self.sensitivities.scores())
-        self._widens: bool | None = None
+            self._suspects = widening.suspects(job.candidates, domain)
+            self.options, self._found = _findings(job, domain, self._suspects)
+        self.sensitivities = self._found.of(name for name in domain if len(domain[name]) > 1)
+        self._widening: widening.Widening | None = None
         self._fidelities: dict[frozenset[tuple[str, int]], Fidelity] = {}
 
     def file(self, widths: Widths, options: Options | None = None) -> bytes | None:
@@ -73,25 +73,29 @@ class Study:
             return self._write(assemble(self.job, options, widths))
 
     def opened(self, solver: Solver) -> Solver:
-        """The solver, with room for outliers if there is a budget and measurement shows a need."""
-        if not self._outlying or self._widens is False:
-            return solver
-        wider, scores = solver.opened(self._outlying), self.sensitivities.scores()
-        if self._widens is None:
-            outcomes = self.outcomes([solver.best(scores), wider.best(scores)])
-            base, wide = (outcome.fidelity.loss for outcome in outcomes)
-            needed = wide < outliers.WORTHWHILE_SHARE * base
-            self._widens = needed and any(limit.memory is None for limit in solver.limits)
-            if needed:
-                warnings.warn(
-                    outliers.warning(self._outlying, base, wide, self._widens), stacklevel=5
-                )
-        return wider if self._widens else solver
+        """The solver, with wider widths for the tensors that measurement shows to need them."""
+        if self._widening is None:
+            choices = self.job.candidates.choices
+            costs = {name: self._found.mean(name, choices[name].base) for name in self._suspects}
+            self._widening, sentence = widening.choose(
+                solver, self._suspects, costs, self.options.outlying, self._solved
+            )
+            self.sensitivities = self._found.of(
+                [*self.sensitivities.by_sample, *self._widening.domain]
+            )
+            if sentence:
+                warnings.warn(sentence, stacklevel=5)
+        return self._widening.applied(solver)
+
+    def _solved(self, solvers: Sequence[Solver]) -> list[tuple[Widths, float]]:
+        plans = [x.best(self._found.of(x.formulation.variables).scores()) for x in solvers]
+        return [(outcome.widths, outcome.fidelity.loss) for outcome in self.outcomes(plans)]
 
     def best(self, solver: Solver) -> Outcome:
         """The finalist that does best on the held-out samples, or by the user's metric."""
         count, seed = self.job.effort.finalists, self.job.seed
-        finalists = choose_finalists(self.opened(solver), self.sensitivities, count, seed)
+        solver = self.opened(solver)
+        finalists = choose_finalists(solver, self.sensitivities, count, seed)
         best = min(self.outcomes(finalists), key=self._rank)
         if not self.job.effort.refines:
             return best
@@ -195,15 +199,14 @@ def study_for(
         domain = wider
 
 
-def _findings(job: Job, domain: Domain) -> cache.Findings:
-    path = cache.entry_path(job, domain) if job.cached else None
+def _findings(job: Job, domain: Domain, suspects: Domain) -> cache.Findings:
+    path = cache.entry_path(job, {**domain, **suspects}) if job.cached else None
     found = cache.read(path, job.program.device) if path else None
     if all(job.team.gather(found is not None)) and found is not None:
         return found
-    options = calibrate(job, domain)
+    options = calibrate(job, {**domain, **suspects})
     variables = {name: widths for name, widths in domain.items() if len(widths) > 1}
-    variables |= outliers.suspects(job.candidates, options, domain)
-    found = score(job, options, variables)
+    found = score(job, options, variables | dict(suspects))
     if path is not None:
         cache.write(path, found)
     return found

@@ -7,7 +7,7 @@ changes that op's output by dy raises the loss by about E[(g . dy)^2] / 2.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -38,6 +38,13 @@ class Sensitivities:
 
     by_sample: Mapping[str, Mapping[int, np.ndarray]]
     samples: int
+
+    def of(self, names: Iterable[str]) -> Sensitivities:
+        return Sensitivities({name: self.by_sample[name] for name in names}, self.samples)
+
+    def mean(self, name: str, bits: int) -> float:
+        """With every sample at its full weight. What is not a number does the most harm."""
+        return float(np.nan_to_num(self.by_sample[name][bits].mean(), nan=np.inf))
 
     @cached_property
     def _evening(self) -> np.ndarray:

@@ -29,7 +29,7 @@ class Solver:
     """Scores do not enter the rows, so one Solver serves many sets of them."""
 
     def __init__(self, reach: Reach, limits: Sequence[Limit], clock: Clock) -> None:
-        self.formulation, self.witness = reach.formulation, reach.witness
+        self.formulation, self.witness, self.meter = reach.formulation, reach.witness, reach.meter
         self.limits, self.clock = limits, clock
         self._rows = [self._row(limit) for limit in limits]
 
@@ -51,10 +51,12 @@ class Solver:
                     margins[index] = max(unmodelled, margins[index] * (1.1 if attempt < 6 else 2))
         return Chosen(self.witness, False)
 
-    def opened(self, more: Domain) -> Solver:
-        """The same problem with more widths for some choices."""
-        formulation = Formulation(self.formulation.candidates, {**self.formulation.domain, **more})
-        return type(self)(Reach(formulation, self.witness), self.limits, self.clock)
+    def opened(self, more: Domain, limits: Sequence[Limit] = ()) -> Solver:
+        """The same problem with more widths for some choices, and any further limits."""
+        domain = {**self.formulation.domain, **more}
+        formulation = Formulation(self.formulation.candidates, domain, loose=more)
+        reach = Reach(formulation, self.witness, self.meter)
+        return type(self)(reach, [*self.limits, *limits], self.clock)
 
     def _row(self, limit: Limit) -> Row:
         """On the schedule of the base widths, unless only the witness's own schedule fits."""

@@ -83,9 +83,10 @@ class Sweep:
 
     def measure(self, study: Study, budgets: Sequence[float]) -> list[Point]:
         """One point for each distinct plan, under the smallest budget that gives it."""
-        scores, distinct = study.sensitivities.scores(), {}
+        distinct = {}
         for budget in sorted(budgets, reverse=True):
-            chosen = study.opened(self.goals[budget].solver).best(scores)
+            solver = study.opened(self.goals[budget].solver)
+            chosen = solver.best(study.sensitivities.scores())
             distinct[frozenset(chosen.widths.items())] = (budget, chosen)
         kept, plans = zip(*distinct.values(), strict=True)
         return sorted(zip(kept, study.outcomes(plans), strict=True), key=self._used)

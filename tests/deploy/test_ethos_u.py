@@ -30,19 +30,15 @@ def compiled_bytes(plan, folder):
     return (folder / "output/model_vela.tflite").stat().st_size
 
 
-@pytest.mark.parametrize(("bits", "activation"), [(8, nn.Hardswish()), (16, nn.SiLU())])
+@pytest.mark.parametrize(
+    ("bits", "activation"), [(8, nn.Hardswish()), (16, nn.SiLU()), (16, nn.Hardswish())]
+)
 def test_a_mobile_network_runs_on_the_npu(bits, activation, tmp_path):
     network, samples = networks.build(lambda: networks.mobile(activation))
     rules = [mp.Rule("*", activation_bits=bits)]
     plan = mp.search(network, samples, "ethos-u55", config=FAST, rules=rules)
     assert set(plan.activation_bits.values()) == {bits}
     assert compiled_bytes(plan, tmp_path) <= plan.resource_utilization.weights_memory
-
-
-def test_hard_swish_at_16_bits_is_refused_as_vela_refuses_it():
-    rules = [mp.Rule("*", activation_bits=16)]
-    with pytest.raises(mp.TargetError):
-        mp.search(*networks.build(networks.mobile), "ethos-u55", config=FAST, rules=rules)
 
 
 def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
@@ -105,3 +101,12 @@ def test_weights_that_compress_less_than_foreseen_give_a_warning(tmp_path, monke
     plan = mp.search(nn.Linear(64, 64), torch.randn(8, 64), "ethos-u55", config=FAST)
     with pytest.warns(UserWarning, match="compress less than was foreseen"):
         plan.export(tmp_path / "model.tflite")
+
+
+@pytest.mark.parametrize("has_vela", [True, False])
+def test_a_sequence_is_doubled_on_the_npu(has_vela, request, tmp_path):
+    if not has_vela:
+        request.getfixturevalue("without_vela")
+    model = nn.Sequential(nn.Conv1d(4, 8, 3), nn.Upsample(scale_factor=2))
+    plan = mp.search(model, torch.randn(8, 4, 32), "ethos-u55", config=FAST)
+    assert compiled_bytes(plan, tmp_path) <= plan.resource_utilization.weights_memory

@@ -160,7 +160,7 @@ def test_a_long_convolution_takes_the_width_that_works(tmp_path):
     plan.export(tmp_path / "m.tflite")
     assert unpacked(tmp_path / "m.tflite").subgraphs[0].tensors[0].type == 7  # int16
     with pytest.raises(mp.TargetError, match="over 65,535"):
-        planned(lambda: nn.Sequential(nn.Conv1d(2, 2, 9, 8), nn.Hardswish()), (2, 70_000))
+        planned(lambda: nn.Sequential(nn.Conv1d(2, 2, 9, 8), nn.LogSoftmax(1)), (2, 70_000))
 
 
 def test_sums_of_16_bit_convolutions_keep_within_32_bits(tmp_path):

@@ -57,6 +57,42 @@ def test_ultraface_names_the_op_that_stops_it(shared_data):
     assert analysis.verdict == "unknown" and "(Exp)" in analysis.reason
 
 
+def test_a_board_reserves_the_runtime_unless_the_user_reserves():
+    board = mp.load_tpc("stm32f746")
+    analysis = mp.analyze(*large_mlp(), board)
+    assert analysis.verdict == "needs_mixed_precision" and analysis.flash.total < 1024 * KIB
+    assert analysis.reserved["flash"] > 30 * KIB and analysis.reserved["ram"] > KIB
+    assert analysis.device["flash"] == 1024 * KIB - analysis.reserved["flash"]
+    assert analysis.device["ram"] == 320 * KIB - analysis.reserved["ram"]
+    bare = mp.analyze(*large_mlp(), with_memory(board, reserved_flash=0))
+    assert (bare.verdict, bare.device["flash"]) == ("fits", 1024 * KIB)
+    assert list(bare.reserved) == ["ram"] and "come on top" in bare.reason
+
+
+def test_code_grows_with_the_kinds_of_op_and_not_their_number(tmp_path):
+    def code(*layers):
+        samples = torch.zeros(1, 4, 8, 8)
+        return mp.analyze(nn.Sequential(*layers), samples, "nano33ble").reserved["flash"]
+
+    conv = [nn.Conv2d(4, 4, 1) for _ in range(2)]
+    assert code(conv[0]) == code(*conv) < code(*conv, nn.MaxPool2d(2))
+
+
+def test_a_board_file_reserves_and_a_flag_on_a_bare_runtime_is_the_models_share(tmp_path):
+    (tmp_path / "board.yaml").write_text("extends: tflm\nmemory: {flash: 1 MiB}")
+    assert mp.analyze(*large_mlp(), tmp_path / "board.yaml").verdict == "needs_mixed_precision"
+    share = mp.analyze(*large_mlp(), with_memory(mp.load_tpc("tflm"), flash="1 MiB"))
+    assert share.verdict == "fits" and "come on top" in share.reason
+
+
+def test_the_verdict_says_what_was_not_checked():
+    case = nn.Linear(8, 8), torch.zeros(1, 8)
+    reason = mp.analyze(*case, "tflm", mp.ResourceUtilization(None, "1 MiB")).reason
+    assert "Not checked: flash," in reason and "confirmed" not in reason
+    assert "Not checked" not in mp.analyze(*case, "stm32f746").reason
+    assert "No vendor's tool has confirmed" in mp.analyze(*case, "max78000").reason
+
+
 def test_a_plan_over_the_device_does_not_exit_with_0(shared_data, tmp_path, capsys):
     arguments = ["search", shared_data / "onnx/mnist-8.onnx", "--target", "tflm", "--ram", "2KiB"]
     arguments += ["--data", shared_data / "samples/mnist_test.npz", "--scale", "1/255"]

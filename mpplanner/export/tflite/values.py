@@ -16,6 +16,7 @@ from mpplanner.formats.tflite.conversion.parts import (
     Bias,
     Constant,
     Conversion,
+    Gate,
     Kernel,
     Setting,
 )
@@ -70,13 +71,12 @@ class Filler:
             raise _off_target(operand.like, "int8 or symmetric int16 activations")
         scale, zero_point = float(grid.scale), int(grid.zero_point)
         scale = max(scale, self._finest_grids.get(scale, 0)) * operand.stretch
-        if operand.fixed_range and grid.bits == 16:
-            scale = operand.fixed_range[1] / 2**15
-        elif operand.fixed_range:
-            low, high = operand.fixed_range
-            scale = (high - low) / 2**8
-            zero_point = grid.lowest - round(low / scale)
-        return Payload(f"int{grid.bits}", b"", [scale], zero_point)
+        bits = grid.bits
+        if operand.widened_by:  # every 8-bit value is on this grid too
+            bits, scale, zero_point = 16, scale / 2**7, 0
+        if operand.fixed_range:
+            scale, zero_point = operand.fixed_grid(bits)
+        return Payload(f"int{bits}", b"", [scale], zero_point)
 
     @cached_property
     def _finest_grids(self) -> Mapping[float, float]:
@@ -115,7 +115,10 @@ class Filler:
         return operand.arrange(coded.codes.numpy()), coded.grid.scale.flatten().double().numpy()
 
     def _gains(self, operand: Kernel) -> tuple[np.ndarray, np.ndarray]:
-        gains = operand.arrange(self._real(operand.source))
+        if isinstance(operand, Gate):
+            gains = operand.arrange(np.asarray(self.plan.gains.get(operand.source, 1), float))
+        else:
+            gains = operand.arrange(self._real(operand.source))
         sizes = np.where(gains != 0, np.abs(gains), 1)
         return np.sign(gains) * _LARGEST_INT8, sizes.ravel() / _LARGEST_INT8
 
@@ -130,7 +133,7 @@ class Filler:
             data = self.conversion.operands[bias.data]
             assert isinstance(data, Activation)
             payload = self._activation(data)
-            largest = np.abs(self._real(bias.source)).reshape(count, -1).max(axis=1)
+            largest = np.abs(self._bias_values(bias)).reshape(count, -1).max(axis=1)
             finest = np.maximum(finest, largest / payload.scales[0] / _MOST_COUNTS[payload.dtype])
         return finest
 
@@ -160,9 +163,12 @@ class Filler:
                 by_kernel[operand.kernel].append(operand)
         return by_kernel
 
+    def _bias_values(self, operand: Bias) -> np.ndarray:
+        return np.broadcast_to(self._real(operand.source or 0).ravel(), operand.shape)
+
     def _bias(self, operand: Bias, data: Payload, kernel: Payload) -> Payload:
         scales = np.array(kernel.scales, np.float32) * np.float32(data.scales[0])
-        real = self._real(operand.source).ravel() if operand.source else np.zeros(operand.shape)
+        real = self._bias_values(operand)
         dtype = "int64" if data.dtype == "int16" else "int32"
         return Payload(dtype, np.round(real / scales).astype(dtype).tobytes(), scales.tolist())
 

@@ -46,7 +46,8 @@ def compiler_input(prepared: PreparedGraph, quantization: Quantization) -> bytes
 
 
 def _filler(candidates: Candidates, source: Source, quantization: Quantization) -> Filler:
-    conversion = conversion_of(candidates)
+    widths = {name: grid.bits for name, grid in quantization.activations.items()}
+    conversion = conversion_of(candidates.at(widths))
     assert conversion is not None
     packs = candidates.tpc.storage.value_bits.get(4, 4) == 4
     return Filler(conversion, quantization, source.program().constants, packs)

@@ -13,12 +13,12 @@ import numpy as np
 from mpplanner.formats.tflite.conversion.parts import (
     Activation,
     Constant,
-    Detour,
     Operand,
     Operator,
     Range,
     Remedy,
     Setting,
+    Variant,
 )
 from mpplanner.formats.tflite.conversion.views import (
     Axes,
@@ -46,15 +46,16 @@ class Draft:
     node: Node
     output: str
 
-    def __init__(
-        self, graph: Graph, ranges: Mapping[str, Range | None], detours: frozenset[Detour]
-    ) -> None:
-        self.graph, self.ranges, self.detours = graph, ranges, detours
+    def __init__(self, graph: Graph, ranges: Mapping[str, Range | None], variant: Variant) -> None:
+        self.graph, self.ranges = graph, ranges
+        self.detours, self.wide, self.gated = variant.detours, variant.wide, variant.gated
+        self.widened_by = ""  # a 16-bit operand of the fusion, which then runs at that width
         self.operands: dict[str, Operand] = {}
         self.operators: list[Operator] = []
         self.views: dict[str, View] = {}
         self.activation: Node | None = None  # of the fusion, until an operator takes it on
         self._copies: dict[tuple[Any, ...], str] = {}
+        self._first_results: dict[str, str] = {}
         self._node_names: set[str] = set()
 
     def shape(self, name: str) -> Shape:
@@ -93,7 +94,20 @@ class Draft:
 
     def result(self, shape: Shape, **grid: Any) -> str:
         """A buffer on the grid of the fusion's output."""
-        return self.add(self.output, Activation(shape, self.output, **grid), own_name=True)
+        widened_by = "" if self.output in self.wide else self.widened_by
+        operand = Activation(shape, self.output, widened_by=widened_by, **grid)
+        buffer = self.add(self.output, operand, own_name=not widened_by)
+        self._first_results.setdefault(self.output, buffer)
+        return buffer
+
+    def widened(self, name: str) -> View:
+        """A 16-bit copy of an 8-bit tensor."""
+        view = self.view(name)
+        if (view.buffer, "widened") not in self._copies:
+            operand = Activation(self.operands[view.buffer].shape, name, widened_by=self.widened_by)
+            copy = self.emit("QUANTIZE", "quantize", [view.buffer], self.add(view.buffer, operand))
+            self._copies[view.buffer, "widened"] = copy
+        return replace(view, buffer=self._copies[view.buffer, "widened"])
 
     def copy_of(self, buffer: str, shape: Shape) -> str:
         """A buffer on the grid of another."""
@@ -111,7 +125,8 @@ class Draft:
         """`op`, `inputs` and `attrs` are as `graph.ops` has them; `options` as the schema does."""
         if any(len(self.operands[name].shape) > _MOST_AXES for name in (*inputs, output)):
             raise UnsupportedError(f"it needs a tensor with more than {_MOST_AXES} axes")
-        base = self.node.name if output == self.output else f"{self.node.name} ({op})"
+        is_first = output == self._first_results.get(self.output)
+        base = self.node.name if is_first else f"{self.node.name} ({op})"
         names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in self._node_names)
         self._node_names.add(name)

@@ -9,11 +9,12 @@ from mpplanner.formats.tflite.conversion.parts import (
     Activation,
     Bias,
     Conversion,
+    Gate,
     Operand,
     Operator,
     Setting,
 )
-from mpplanner.graph.model import Graph, Kind, Node, Tensor
+from mpplanner.graph.model import Graph, Kind, Node, Stored, Tensor
 
 
 def chain(operator: Operator) -> tuple[Node, ...]:
@@ -46,6 +47,9 @@ def as_graph(graph: Graph, conversion: Conversion, structure_bytes: int) -> Conv
 def _tensor(graph: Graph, name: str, operand: Operand) -> Tensor:
     if isinstance(operand, Activation):
         return Tensor(name, operand.shape, samples=graph.tensors[operand.like].samples)
+    if isinstance(operand, Gate):
+        stored = Stored(8, operand.shape[operand.axis])
+        return Tensor(name, operand.shape, Kind.CONSTANT, "int8", stored=stored)
     if name in graph.tensors and not isinstance(operand, Bias):
         return graph.tensors[name]
     dtype = "int32" if isinstance(operand, Setting) else "float32"

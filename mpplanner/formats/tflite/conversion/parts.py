@@ -19,16 +19,34 @@ Detour = tuple[str, Remedy]  # for the node of this name
 
 
 @dataclass(frozen=True)
+class Variant:
+    """What decides a file's operators, beside the graph."""
+
+    detours: frozenset[Detour] = frozenset()
+    wide: frozenset[str] = frozenset()  # the activations of 16 bits
+    gated: frozenset[str] = frozenset()  # the nodes that carry gains
+
+
+@dataclass(frozen=True)
 class Activation:
     """It has the grid of the graph's tensor `like`, with that scale times `stretch`.
 
-    With `fixed_range` it has only that tensor's width.
+    With `fixed_range` it has only that tensor's width. One that is `widened_by` a 16-bit tensor
+    holds 8-bit values, or values that are yet to be rounded to 8 bits, for an op that runs at 16.
     """
 
     shape: Shape
     like: str
     stretch: float = 1
     fixed_range: Range | None = None
+    widened_by: str = ""
+
+    def fixed_grid(self, bits: int) -> tuple[float, int]:
+        """The scale and zero point that `fixed_range` stands for."""
+        assert self.fixed_range
+        low, high = self.fixed_range
+        scale = high / 2**15 if bits == 16 else (high - low) / 2**8
+        return scale, 0 if bits == 16 else -128 - round(low / scale)
 
 
 @dataclass(frozen=True)
@@ -43,11 +61,16 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Gate(Kernel):
+    """Made from the plan's gains for the node `source`, which are 1 if it has none."""
+
+
+@dataclass(frozen=True)
 class Bias:
-    """Counts of the scales of two operands. Without a `source` it is zero."""
+    """A graph's constant or a number, in counts of the scales of two operands. Else it is zero."""
 
     shape: Shape
-    source: str
+    source: str | float
     data: str
     kernel: str
 

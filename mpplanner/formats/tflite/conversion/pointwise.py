@@ -12,9 +12,9 @@ import numpy as np
 
 from mpplanner.formats.tflite import schema
 from mpplanner.formats.tflite.conversion.draft import FEW_AXES, Draft, UnsupportedError
-from mpplanner.formats.tflite.conversion.parts import Constant, Range
-from mpplanner.formats.tflite.conversion.views import Axes, Shape, arranged, held_axes, merged
-from mpplanner.formats.tflite.conversion.windows import BOUNDS, fused
+from mpplanner.formats.tflite.conversion.parts import Bias, Constant, Kernel, Range
+from mpplanner.formats.tflite.conversion.views import Axes, Shape, View, arranged, held_axes, merged
+from mpplanner.formats.tflite.conversion.windows import BOUNDS, emit_gain, fused
 from mpplanner.graph.model import Node
 
 UNARY = {
@@ -27,7 +27,7 @@ UNARY = {
     "tanh": "TANH",
 }
 # The only output grids that these operators have.
-_FIXED_RANGES: dict[str, Range] = {
+FIXED_RANGES: dict[str, Range] = {
     "sigmoid": (0, 1),
     "softmax": (0, 1),
     "tanh": (-1, 1),
@@ -37,7 +37,7 @@ _FIXED_RANGES: dict[str, Range] = {
 
 def emit_function(draft: Draft, operator: str, op: str, data: str, **options: Any) -> str:
     """Requantizes the result if it shares a grid that the operator cannot give."""
-    shape, fixed = draft.operands[data].shape, _FIXED_RANGES.get(op)
+    shape, fixed = draft.operands[data].shape, FIXED_RANGES.get(op)
     result = draft.emit(operator, op, [data], draft.result(shape, fixed_range=fixed), **options)
     if fixed in (None, draft.ranges[draft.output]):
         return result
@@ -57,14 +57,6 @@ def unary(draft: Draft) -> None:
     else:
         result = emit_function(draft, UNARY[op], op, data, **options)
     _in_same_order(draft, result)
-
-
-def silu(draft: Draft) -> None:
-    data = draft.view(draft.node.inputs[0]).buffer
-    shape = draft.operands[data].shape
-    gate = draft.result(shape, fixed_range=_FIXED_RANGES["sigmoid"])
-    draft.emit("LOGISTIC", "sigmoid", [data], gate)
-    _in_same_order(draft, draft.emit("MUL", "mul", [data, gate], draft.result(shape)))
 
 
 def hardsigmoid(draft: Draft) -> None:
@@ -148,6 +140,12 @@ def binary(draft: Draft) -> None:
         name: draft.view(name).reshaped(_widened(draft.shape(name), len(shape)))
         for name in draft.graph.variable_inputs(node)
     }
+    if (
+        node.op == "div"
+        and names[0] in views
+        and _divides_channels(draft, views[names[0]], names[1])
+    ):
+        return
     axes = draft.axes_of(max(views.values(), key=lambda view: math.prod(view.shape)))
     selects = node.op in ("maximum", "minimum")
     shapes = {n: _widened(draft.shape(n), len(shape)) for n in names if isinstance(n, str)}
@@ -166,12 +164,33 @@ def binary(draft: Draft) -> None:
     if op == "div":
         op, divisor = "mul", draft.operands[inputs[1]]
         if not isinstance(divisor, Constant) or math.prod(divisor.shape) > 1:
-            raise UnsupportedError("only a division by one constant can be written")
+            raise UnsupportedError(
+                "only a division by a constant, or by one for each channel, can be written"
+            )
         draft.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
     options: dict[str, Any]
     options = {} if selects else {"activation": fused(draft), "pot_scale_int16": False}
     result = draft.result(_held_shape(shape, axes, starts))
     draft.finish(draft.emit(op.upper(), op, inputs, result, **options), axes)
+
+
+def _divides_channels(draft: Draft, view: View, divisor: Any) -> bool:
+    """As a depthwise convolution, whose scales hold each reciprocal exactly."""
+    if not isinstance(divisor, str) or not draft.graph.is_constant(divisor):
+        return False
+    rank, shape = len(view.shape), _widened(draft.shape(divisor), len(view.shape))
+    along = [axis for axis, length in enumerate(shape) if length > 1]
+    is_own = len(draft.graph.consumers[divisor]) == 1
+    if len(along) != 1 or rank > FEW_AXES or view.shape != draft.shape(draft.output) or not is_own:
+        return False
+    axes = (*(None,) * (FEW_AXES - rank), *(a for a in range(rank) if a not in along), *along)
+    data, channels = draft.held(view, axes), shape[along[0]]
+    gains = Kernel((1, 1, 1, channels), divisor, lambda x: 1 / x.reshape(1, 1, 1, -1), 3, True)
+    kernel = draft.add(divisor, gains, own_name=True)
+    bias = draft.add(f"{kernel} (bias)", Bias((channels,), "", data, kernel))
+    result = draft.result(arranged(view.shape, axes))
+    draft.finish(emit_gain(draft, [data, kernel, bias], result, fused(draft)), axes)
+    return True
 
 
 def prelu(draft: Draft) -> None:

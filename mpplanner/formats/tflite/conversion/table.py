@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from mpplanner.formats.tflite.conversion import movement, pointwise, windows
+from mpplanner.formats.tflite.conversion import gates, movement, pointwise, windows
 from mpplanner.formats.tflite.conversion.draft import Draft, UnsupportedError
 from mpplanner.formats.tflite.conversion.parts import (
     Activation,
     Conversion,
-    Detour,
     Port,
     Range,
     Refusal,
+    Variant,
 )
 from mpplanner.formats.tflite.conversion.views import Axes, arranged, channels_last, natural
 from mpplanner.graph.model import Graph, Node
@@ -26,7 +27,8 @@ _RULES: Mapping[str, Callable[[Draft], None]] = {
     **dict.fromkeys(("max_pool", "avg_pool"), windows.pool),
     **dict.fromkeys(pointwise.UNARY, pointwise.unary),
     **dict.fromkeys(("add", "sub", "mul", "div", "maximum", "minimum"), pointwise.binary),
-    "silu": pointwise.silu,
+    "hardswish": gates.hardswish,
+    "silu": gates.silu,
     "hardsigmoid": pointwise.hardsigmoid,
     "clip": pointwise.clip,
     "prelu": pointwise.prelu,
@@ -48,10 +50,10 @@ def convert(
     graph: Graph,
     fusions: Iterable[Sequence[Node]],
     ranges: Mapping[str, Range | None],
-    detours: frozenset[Detour] = frozenset(),
+    variant: Variant,
 ) -> Conversion:
     """`ranges` lists every quantized activation, with its range if the target fixes it."""
-    draft, refusals, inputs = Draft(graph, ranges, detours), [], []
+    draft, refusals, inputs = Draft(graph, ranges, variant), [], []
     for name in graph.inputs:
         axes = _input_axes(graph, name)
         inputs.append(Port(name, _declare(draft, name, axes), axes))
@@ -93,12 +95,33 @@ def _convert(draft: Draft, nodes: Sequence[Node]) -> None:
     if draft.output not in draft.ranges:
         raise UnsupportedError("its output is not quantized")
     first = len(draft.operators)
-    _RULES[node.op](draft)
-    if draft.activation is not None:
-        pointwise.clamp_output(draft, draft.activation)
+    with _at_one_width(draft):
+        _RULES[node.op](draft)
+        if draft.activation is not None:
+            pointwise.clamp_output(draft, draft.activation)
     for at, operator in enumerate(draft.operators[first:], first):
         if activations and operator.options.get("activation"):
             draft.operators[at] = replace(operator, fused=activations[0])
+
+
+@contextlib.contextmanager
+def _at_one_width(draft: Draft) -> Iterator[None]:
+    """A fusion with any 16-bit operand runs at 16 bits, with QUANTIZE around it for the rest."""
+    inputs = draft.graph.variable_inputs(draft.node)
+    draft.widened_by = next((x for x in (*inputs, draft.output) if x in draft.wide), "")
+    narrow = {x: draft.view(x) for x in inputs if draft.widened_by and x not in draft.wide}
+    is_narrowed = draft.widened_by and draft.output not in draft.wide
+    draft.views |= {name: draft.widened(name) for name in narrow}
+    try:
+        yield
+    finally:
+        draft.views |= narrow
+        draft.widened_by = ""
+    if is_narrowed:
+        view = draft.views[draft.output]
+        result = draft.result(draft.operands[view.buffer].shape)
+        draft.emit("QUANTIZE", "quantize", [view.buffer], result)
+        draft.views[draft.output] = replace(view, buffer=result)
 
 
 def _input_axes(graph: Graph, name: str) -> Axes:

@@ -232,10 +232,15 @@ def batch_norm(draft: Draft) -> None:
     data, channels = draft.held(view, axes), view.shape[1]
     kernel = Kernel((1, 1, 1, channels), source, lambda x: x.reshape(1, 1, 1, -1), 3, is_gain=True)
     inputs, result = _weighted(draft, data, kernel), draft.result(arranged(view.shape, axes))
+    draft.finish(emit_gain(draft, inputs, result, fused(draft)), axes)
+
+
+def emit_gain(draft: Draft, inputs: list[str], result: str, activation: int) -> str:
+    """A factor and an offset for each channel."""
+    channels = draft.operands[result].shape[3]
     attrs = {"groups": channels, "depthwise": True, "channels_last": True, "in_axis": 0}
-    options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1, "activation": fused(draft)}
-    draft.emit("DEPTHWISE_CONV_2D", "conv", inputs, result, attrs, **options)
-    draft.finish(result, axes)
+    options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1, "activation": activation}
+    return draft.emit("DEPTHWISE_CONV_2D", "conv", inputs, result, attrs, **options)
 
 
 def pool(draft: Draft) -> None:

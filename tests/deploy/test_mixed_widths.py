@@ -1,0 +1,112 @@
+"""Activations of 8 and 16 bits in one file, and the tensors that a search widens by itself."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+
+pytest.importorskip("tflite_micro", reason="the tflite-micro package runs the files")
+
+import mpplanner as mp
+from mpplanner.formats.tflite.file import ModelFile
+from mpplanner.hardware.loading import with_memory
+from tests.deploy import networks
+from tests.deploy.networks import Net
+from tests.deploy.running import FAST
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*The plan widens them")
+
+
+def operators(path):
+    file = ModelFile(path.read_bytes())
+    return [file.operator_name(x) for x in file.model.subgraphs[0].operators]
+
+
+def errors(model, plan, samples):
+    """Of each output channel, over its spread."""
+    with torch.no_grad():
+        exact, found = model(samples), plan.apply()(samples)
+    return (found - exact).square().mean(0).sqrt() / exact.std(0)
+
+
+def sensor():
+    mean, std = torch.tensor([1013.0, 22, 50, 0]), torch.tensor([10.0, 5, 20, 0.5])
+    layers = nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 2))
+    model = Net(lambda m, x: m.layers((x - m.mean) / m.std), None, layers=layers)
+    model.register_buffer("mean", mean)
+    model.register_buffer("std", std)
+    return model, mean + std * torch.randn(512, 4)
+
+
+def detector():
+    def forward(m, x):
+        x = m.body(x).relu()
+        return torch.cat([m.boxes(x).sigmoid() * 320, m.scores(x).sigmoid()], 1)
+
+    layers = {"body": nn.Linear(16, 64), "boxes": nn.Linear(64, 4), "scores": nn.Linear(64, 3)}
+    return Net(forward, None, **layers), 4 * torch.randn(512, 16)
+
+
+def test_a_rule_widens_a_head_alone(tmp_path):
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 1)
+    )
+    rules = [mp.Rule("4*", activation_bits=16)]
+    plan = mp.search(model, torch.randn(16, 3, 12, 12), "tflm-host", config=FAST, rules=rules)
+    assert list(plan.activation_bits.values()) == [8, 8, 8, 16]
+    result = plan.export(tmp_path / "model.tflite")
+    assert operators(result.path) == ["CONV_2D", "CONV_2D", "QUANTIZE", "CONV_2D"]
+    assert result.error < 0.01 and plan.verdict == "fits"
+
+
+@pytest.mark.parametrize("target", ["tflm-host", "tflm", "ethos-u55"])
+@pytest.mark.parametrize("make", [networks.mobile, networks.audio, networks.windows])
+def test_any_tensors_may_be_wide(make, target, tmp_path):
+    """Export runs the file against apply(), and on the host in exactly the stated arena."""
+    if target == "ethos-u55" and make is not networks.mobile:
+        pytest.skip("the NPU lacks some of these ops")
+    network, samples = networks.build(make)
+    graph = mp.prepare(network, samples, target)
+    names = [choice.name for choice in graph.candidates.activations if 16 in choice.bits]
+    for seed in range(2):
+        wide = random.Random(seed).sample(names, len(names) // 3)
+        rules = [mp.Rule(name, activation_bits=16) for name in wide]
+        plan = mp.search(graph, samples, config=FAST, rules=rules)
+        assert set(plan.activation_bits.values()) == {8, 16} and plan.verdict == "fits"
+        path = plan.export(tmp_path / "model.tflite").path
+        finished = mp.analyze(path, None, target)
+        assert finished.verdict == "fits" and "QUANTIZE" in operators(path)
+        assert 0 <= plan.flash.total - finished.flash.total < 0.05 * plan.flash.total
+        assert finished.arena <= plan.arena
+
+
+def test_a_width_that_the_board_gets_wrong_is_not_reached_through_a_neighbour():
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, groups=2), nn.ReLU(), nn.Conv2d(8, 2, 1))
+    given = {"input_shapes": (1, 8, 8, 8), "rules": [mp.Rule("1*", activation_bits=16)]}
+    assert mp.analyze(model, None, "tflm-host", **given).verdict == "fits"
+    assert "groups with" in mp.analyze(model, None, "tflm", **given).reason
+
+
+@pytest.mark.parametrize("target", ["tflm-host", "generic", "ethos-u55"])
+@pytest.mark.parametrize("make", [sensor, detector])
+def test_unlike_ranges_get_16_bits_with_no_budget(make, target, tmp_path):
+    model, samples = make()
+    plan = mp.search(model, samples[:256], target)
+    assert errors(model, plan, samples[256:]).max() < 0.08 and plan.verdict == "fits"
+    assert 8 in plan.activation_bits.values()
+    plan.export(tmp_path / ("model.onnx" if target == "generic" else "model.tflite"))
+
+
+def test_nothing_is_widened_beyond_the_device():
+    model, samples = sensor()
+    narrow = mp.search(model, samples, "tflm", rules=[mp.Rule("*", activation_bits=8)])
+    board = with_memory(mp.load_tpc("tflm"), ram=narrow.arena, flash=narrow.flash.total)
+    plan = mp.search(model, samples, board)
+    assert plan.arena <= narrow.arena and plan.flash.total <= narrow.flash.total
+
+
+def test_a_sound_model_stays_at_8_bits_under_a_budget_that_fits_part_of_it_at_16():
+    network, samples = networks.build(networks.mobile)
+    plan = mp.search(network, samples, "tflm", mp.ResourceUtilization(None, "130%"))
+    assert set(plan.activation_bits.values()) == {8}
