@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
-from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.case.node import collect_testcases
 
 from mpplanner.readers.onnx_ops.table import OPERATORS, lower, to_torch, unsupported
 
@@ -111,7 +111,7 @@ def backend_cases():
     """Each of the onnx package's node tests whose operators are all in the table."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = load_model_tests(kind="node")
+        cases = collect_testcases(None)
     claimed = []
     for case in cases:
         model = Model(case.model)

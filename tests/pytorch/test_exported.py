@@ -12,6 +12,8 @@ FREE = None
 
 def export(name, batch_size):
     model = built(ZOO[name][0])
+    if isinstance(model, nn.RNNBase) and torch.__version__ < "2.10":
+        pytest.skip("PyTorch 2.9 makes no ExportedProgram of a bare recurrent layer")
     axes = [
         {seven.shape.index(7): torch.export.Dim.DYNAMIC} if batch_size is FREE else None
         for seven in batch(name, 7).values()

@@ -54,5 +54,22 @@ def private_copy(model: nn.Module) -> nn.Module:
         # A transformers model would return its cache, which torch.export cannot flatten.
         if getattr(config := getattr(module, "config", None), "use_cache", False):
             config.use_cache = False  # type: ignore[union-attr]
+        if "_orig_mod" in module._modules:  # PyTorch 2.9 would compile the part while it traces
+            module.forward = module.get_submodule("_orig_mod").__call__
+    if isinstance(duplicate, nn.RNNBase):
+        kind = type(duplicate)
+        duplicate.__class__ = type(kind.__name__, (_WeightsByName, kind), {})
     duplicate.eval()
     return duplicate
+
+
+class _WeightsByName:
+    """A recurrent layer relists its weights as it runs, which PyTorch 2.9 forbids a whole model."""
+
+    @property
+    def _flat_weights(self: Any) -> list[torch.Tensor]:
+        return [getattr(self, name) for name in self._flat_weights_names]
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: list[torch.Tensor]) -> None:
+        pass
