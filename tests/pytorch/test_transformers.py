@@ -41,7 +41,11 @@ def planned(request):
 
 def test_counts_equal_torchs(planned):
     model, plan = planned
-    assert plan.macs == counted_macs(model, **sentences(1))
+    macs = counted_macs(model, **sentences(1))
+    if hasattr(model.base_model, "rotary_emb"):  # its table is a constant, whatever computes it
+        positions = torch.arange(6)[None]
+        macs -= counted_macs(model.base_model.rotary_emb, x=torch.ones(1), position_ids=positions)
+    assert plan.macs == macs
     assert plan.parameters == model.num_parameters()
     assert plan.uncosted == ()
 
