@@ -59,6 +59,9 @@ DIFFERING = {
     "dft_inverse_opset19": matches_exact_inverse_transform,
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": matches_onnx_runtime,
 }
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # outputs that onnx corrected since
+    DIFFERING["maxunpool_export_with_output_shape"] = matches_onnx_runtime
+    DIFFERING["resize_downsample_scales_*_align_corners"] = matches_onnx_runtime
 
 
 def other_check(case):
