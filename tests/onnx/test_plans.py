@@ -70,7 +70,7 @@ def test_stored_kernels_are_narrowed_like_float_ones(shared_data, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"images": np.zeros((4, 3))}, "Name the arrays after the model's inputs"),
+        ({"spectra": np.zeros((4, 3))}, "Name the arrays after the model's inputs"),
         ({"x": np.zeros((4, 5))}, "the model takes (N, 3)"),
     ],
 )
