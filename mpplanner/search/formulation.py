@@ -54,6 +54,10 @@ class Formulation:
         cuts = _undominated(model.cut_terms(usage.schedule.order))
         return Row(tables, limit.amount, tuple(tuple(map(self._table, cut)) for cut in cuts))
 
+    def allows(self, widths: Widths) -> bool:
+        is_open = all(bits in self.domain[name] for name, bits in widths.items())
+        return is_open and self.candidates.is_legal(widths)
+
     def widths(self, assignment: Assignment) -> Widths:
         return {**self.narrowest, **assignment}
 

@@ -83,8 +83,8 @@ class CompiledSolver(Solver):
 
     def __init__(self, reach: Reach, limits: Sequence[Limit], clock: Clock) -> None:
         super().__init__(reach, limits, clock)
-        base, domain = self.formulation.candidates.base_widths, self.formulation.domain
-        near = base if all(base[name] in domain[name] for name in base) else self.witness
+        base = self.formulation.candidates.base_widths
+        near = base if self.formulation.allows(base) else self.witness
         self._allowances = [
             math.inf if limit.metric is RUTarget.ACTIVATION else self._allowance(index, near)
             for index, limit in enumerate(limits)
@@ -105,10 +105,15 @@ class CompiledSolver(Solver):
             widths = self.formulation.widths(found.assignment)
             if any(widths == chosen.widths for _, chosen, _ in fitting):
                 break
-            broken = [i for i, limit in enumerate(self.limits) if not limit.holds(widths)]
-            if not broken:
-                score = sum(scores[name][bits] for name, bits in found.assignment.items())
-                fitting.append((score, Chosen(widths, found.status == "optimal"), allowances))
+            broken = self._broken(widths)
+            # The row of SRAM is rough, so the same plan without wide activations is tried too.
+            base = self.formulation.candidates.base_widths
+            kept = (
+                {name: min(bits, base[name]) for name, bits in widths.items()} if broken else widths
+            )
+            if self.formulation.allows(kept) and not self._broken(kept):
+                score = sum(scores[name][kept[name]] for name in self.formulation.variables)
+                fitting.append((score, Chosen(kept, found.status == "optimal"), allowances))
             if fitting and (attempt >= _MOST_TRIES or (not broken and self._is_full(widths))):
                 break
             for index in broken:  # ever more sharply, so that it ends
@@ -119,6 +124,16 @@ class CompiledSolver(Solver):
             return Chosen(self.witness, False)
         _, chosen, self._allowances = min(fitting, key=lambda each: each[0])
         return chosen
+
+    def _row(self, limit: Limit) -> Row:
+        """Without buffers for weights, which the compiler gives up before it breaks a limit."""
+        row = super()._row(limit)
+        weights = {choice.name for choice in self.formulation.candidates.weights}
+        cuts = (tuple(x for x in cut if weights.isdisjoint(x.variables)) for cut in row.cuts)
+        return replace(row, cuts=tuple(cuts))
+
+    def _broken(self, widths: Widths) -> list[int]:
+        return [index for index, limit in enumerate(self.limits) if not limit.holds(widths)]
 
     def _allowance(self, index: int, widths: Widths) -> float:
         """The row's value at the limit, if the estimate errs there as it does at these widths."""

@@ -22,7 +22,7 @@ Costs = Mapping[str, float]  # what each suspect's base width adds to the loss, 
 _HARMFUL, _HARMFUL_OUTLIERS, _MILD = 2e-3, 3e-4, 1e-4
 _SERIOUS_LOSS = 0.03  # from here, tensors that do mild harm each are tried too
 # A wider plan must bring the measured loss down to this share, and by at least this much.
-_WORTHWHILE_SHARE, _LEAST_GAIN = 0.6, 1e-3
+_WORTHWHILE_SHARE, _LEAST_GAIN = 0.6, 0.01
 _RAM_STEPS = (1.1, 1.5, math.inf)  # times the plan's RAM at base widths
 _RAM_PRICE = 0.1  # the loss that doubling the RAM must save
 

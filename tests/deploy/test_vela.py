@@ -62,6 +62,14 @@ def test_a_plan_keeps_both_budgets_under_vela(target, seed, tmp_path):
     assert found["file"] <= budget.weights_memory and found["ram"] <= budget.activation_memory
 
 
+def test_a_tight_sram_does_not_narrow_weights_that_fit(tmp_path):
+    model, samples = network(14)
+    mp.search(model, samples, "ethos-u55", config=FAST).export(tmp_path / "plain.tflite")
+    budget = Budget("200%", vela(tmp_path / "plain.tflite", optimise="Size")["ram"])
+    plan = mp.search(model, samples, "ethos-u55", budget, config=FAST)
+    assert set(plan.weight_bits.values()) == {8} and plan.arena <= budget.activation_memory
+
+
 def test_weights_that_vela_would_buffer_do_not_break_a_budget(tmp_path):
     plan = mp.search(*pruned_mlp(), "ethos-u55", Budget(None, 1024), config=FAST)
     assert handed_over(plan, tmp_path)["ram"] <= 1024 < vela(tmp_path / "model.tflite")["ram"]
