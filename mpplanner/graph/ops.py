@@ -193,7 +193,10 @@ SOFTMAXES = _group("softmax log_softmax")
 LOOKUPS = _group("embedding gather slice")  # they read only what they return
 REARRANGING = _group("reshape transpose expand")  # every value stays, and none is added
 # A positive factor on a channel passes through these; through relu6, as far as its ceiling.
-PASSING_GAIN = _group("relu relu6 leaky_relu prelu max_pool avg_pool pad")
+PASSING_GAIN = _group("relu relu6 leaky_relu prelu abs neg")
+SELF_GATED = _group("hardswish silu")  # a value times a gate that is computed from it
+NORMS = TOKEN_NORMS | _group("group_norm instance_norm")  # by the data's own statistics
+WITH_GAIN = NORMS | _group("batch_norm mul")  # a constant multiplies the result; another is added
 KEEPING_RANGE = REARRANGING | _group("pad cast")
 KEEPING_ORDER = _group("reshape transpose cast quantize dequantize")  # the largest stays so
 # What models put between a product and the scores that they use.

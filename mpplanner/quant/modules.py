@@ -109,7 +109,7 @@ class QuantizedModel(nn.Module):
             name: Coded(old.grid.quantize(held[name]).to(old.codes.dtype), old.grid)
             for name, old in origin.weights.items()
         }
-        biases = {name: held[name].clone() for name in self._biases()}
+        biases = {name: held[name].clone() for name in sorted({*origin.biases, *self._biases()})}
         return replace(origin, weights=weights, biases=biases)
 
     def _biases(self) -> set[str]:

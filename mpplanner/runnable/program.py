@@ -46,6 +46,7 @@ class Program:
     pack: Callable[[list[torch.Tensor]], Any] = tuple
     # Arguments that are not tensors, under their dotted names, as they were when captured.
     fixed_arguments: Mapping[str, Any] = field(default_factory=dict)
+    edited: frozenset[str] = frozenset()  # the constants that are not the model's own
 
     @cached_property
     def last_uses(self) -> tuple[tuple[str, ...], ...]:
@@ -69,6 +70,10 @@ class Program:
             if constants[name].ndim == 4:
                 constants[name] = constants[name].contiguous(memory_format=torch.channels_last)
         return replace(self, constants=constants)
+
+    def with_constants(self, values: Values) -> Program:
+        constants = {**self.constants, **values}
+        return replace(self, constants=constants, edited=self.edited.union(values))
 
     def run(
         self,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import torch
-
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.biases import with_integer_biases
 from mpplanner.quant.grid import Coded, Quantization
@@ -13,7 +11,8 @@ from mpplanner.search.job import Job
 
 def assemble(job: Job, options: Options, widths: Widths) -> Quantization:
     weights: dict[str, Coded] = {}
-    biases: dict[str, torch.Tensor] = {}
+    edited = sorted(job.program.edited.difference(options.weights))
+    biases = {name: job.program.constants[name].cpu() for name in edited}
     for name, by_width in options.weights.items():
         rounded = by_width[widths[name]]
         weights[name] = Coded(rounded.coded.codes.cpu(), rounded.coded.grid.cpu())

@@ -1,169 +1,182 @@
-"""Evening out the channels between two layers, where they must share one scale.
+"""Evening out channels that must share one scale.
 
-A channel that is multiplied by s in one layer, and divided by s in the next, leaves the model as
-it was if only ops such as ReLU lie between (Nagel et al. 2019). Small channels then no longer
-drown in a scale that was made for the large ones.
+A channel that is multiplied by f where it is written, and divided by f where it is read, leaves the
+model as it was (Nagel et al. 2019; Xiao et al. 2023). Small channels then no longer drown in a
+scale that was made for the large ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 
 from mpplanner.graph import ops
-from mpplanner.graph.model import Graph, Node
-from mpplanner.hardware.choices import Candidates, WeightChoice
-from mpplanner.quant.layers import Layer, find_layer
-from mpplanner.runnable.chunks import chunks, first_chunks
+from mpplanner.graph.model import Node
+from mpplanner.hardware.choices import Candidates, Widths
+from mpplanner.runnable.chunks import first_chunks
+from mpplanner.runnable.gains import with_gains
 from mpplanner.runnable.program import Program, Values
+from mpplanner.search.balancing import Noise, balanced
+from mpplanner.search.formulation import Domain
 from mpplanner.search.job import Job
+from mpplanner.search.noises import Noises
+from mpplanner.search.regions import FIXED, Regions, find_regions
 
-_SAMPLES, _SWEEPS = 32, 4
-_LEAST_SHARE = 2.0**-10  # of the largest channel; one that is silent here may speak elsewhere
-_RELU6_REACH = 3.0  # half of the ceiling, which a scaled channel must not meet on other samples
-_LARGEST_BIAS = 2.0**9  # times the largest product, which is 2^15 counts at 8 bits
+_PROBED, _SURVEYED = 8, 32  # samples, for gradients and for ranges
+_NARROW_BITS = 4
+_STEPS_PER_OCTAVE = 16  # factors are rounded, so that another order of sums seldom moves one
+_LEAST_SAVED, _LEAST_SHARE_SAVED = (
+    1e-5,
+    0.2,
+)  # by a region, of the loss in the grids that it touches
+_DOUBT = 2.0  # a rough loss counts as saved only as far as it falls more than this many times
+_GATE_PRICE = 2e-4  # the loss that a gate must save, to be worth its bytes and time
 _NEGLIGIBLE, _TOLERANCE = 1e-12, 1e-3
 
 
-@dataclass(frozen=True, eq=False)
-class _Link:
-    first: Layer
-    between: tuple[Node, ...]
-    second: Layer
+def equalized(job: Job, domain: Domain | None = None) -> Job:
+    """The job with other constants, and perhaps gains, which compute the same outputs.
 
-    @property
-    def tensors(self) -> tuple[str, ...]:
-        return (self.first.uses[0].node.outputs[0], *(node.outputs[0] for node in self.between))
-
-
-def equalized(job: Job) -> Job:
-    """The job with other kernels and biases, which compute the same outputs."""
-    links = [link for link in _links(job.candidates) if _pays(job.candidates, link)]
-    # The size of compressed kernels was counted from their values, so those must stay.
-    if not links or job.candidates.tpc.storage.compression != "none":
+    `domain` has the widths that the budget opens; by default, all.
+    """
+    candidates, graph = job.candidates, job.program.graph
+    gates = list(_gates(candidates)) if candidates.tpc.runtime.export == "tflite" else []
+    kept = {*graph.outputs, *(head.tensor for head in job.heads)}
+    kept |= {name for name, tensor in graph.tensors.items() if tensor.stored}
+    regions = find_regions(job.program, candidates.choice_of, {x.name for x in gates}, kept)
+    gates = [node for node in gates if node.inputs[0] in regions.labels]
+    factors = _Selection(job, regions, gates, _likely_widths(candidates, domain)).factors()
+    factors = job.team.gather(factors)[0]
+    if (factors == 1).all():
         return job
-    peaks = _peaks(job, links)
-    factors = {link: torch.ones_like(peaks[link.tensors[0]]) for link in links}
-    for link in links * _SWEEPS:
-        others = {other: each for other, each in factors.items() if other is not link}
-        factors[link] = _balanced(job, link, others, peaks)
-    constants = dict(job.program.constants)
-    for layer in (layer for link in links for layer in (link.first, link.second)):
-        old = job.program.constants[layer.weight]
-        new = layer.kernel(_scaled(job.program, layer, factors))
-        # A dead channel's scale, made for what is left of its weights, could not hold its bias.
-        new = new.masked_fill(new.abs() < _NEGLIGIBLE * new.abs().max(), 0)
-        constants[layer.weight] = torch.empty_like(old).copy_(new)
-    for link in links:
-        if (bias := link.first.bias) is not None:
-            constants[bias] = constants[bias] * factors[link].view_as(constants[bias])
-    program = replace(job.program, constants=constants)
-    return replace(job, program=program) if _is_same(job, program) else job
+    program, gains = rescaled(job.program, regions, gates, factors)
+    is_same = job.team.gather(_is_same(job, program))[0]
+    return replace(job, program=program, gains=gains) if is_same else job
 
 
-def _links(candidates: Candidates) -> Iterator[_Link]:
+def _gates(candidates: Candidates) -> Iterator[Node]:
+    """The functions that a file can compute as a value times a gate."""
     graph = candidates.graph
-    found = (find_layer(graph, choice.name) for choice in candidates.weights)
-    layers = {x.uses[0].node.name: x for x in found if x and len(graph.consumers[x.weight]) == 1}
-    for first in layers.values():
-        node, between = first.uses[0].node, list[Node]()
-        if node.input(2) and first.bias is None:
-            continue
-        while (reader := _only_reader(graph, node)) and reader.op in ops.PASSING_GAIN:
-            between.append(node := reader)
-        second = layers.get(reader.name) if reader else None
-        if second and len(second.shape) == len(first.shape):
-            link = _Link(first, tuple(between), second)
-            axis = 1 - len(first.shape)
-            if len({graph.tensors[name].shape[axis] for name in link.tensors}) == 1:
-                yield link
+    for node, *fused in (fusion.nodes for fusion in candidates.fusions):
+        if node.op in ops.SELF_GATED and not fused:
+            data, result = node.inputs[0], node.outputs[0]
+            is_inner = data not in graph.inputs and result not in graph.outputs
+            is_alone = len(graph.consumers[data]) == 1 and data in candidates.choice_of
+            if is_inner and is_alone and 2 <= len(graph.tensors[data].shape) <= 4:
+                yield node
 
 
-def _only_reader(graph: Graph, node: Node) -> Node | None:
-    result, *others = node.outputs
-    readers = graph.consumers[result]
-    is_private = not others and len(readers) == 1 and result not in graph.outputs
-    return readers[0] if is_private and readers[0].inputs[0] == result else None
+def _likely_widths(candidates: Candidates, domain: Domain | None) -> Widths:
+    """Kernels that may narrow are counted as narrow, so that no factor adds much to their noise."""
+    widths = dict(candidates.base_widths)
+    for choice in candidates.weights:
+        narrowest = min(domain[choice.name] if domain else choice.bits)
+        widths[choice.name] = min(choice.base, max(narrowest, _NARROW_BITS))
+    return widths
 
 
-def _has_one_scale(candidates: Candidates, layer: Layer) -> bool:
-    choice = candidates.choices[layer.weight]
-    return isinstance(choice, WeightChoice) and choice.out_axis is None and not choice.group_size
+class _Selection:
+    """Which regions get factors, and what those are."""
+
+    def __init__(self, job: Job, regions: Regions, gates: list[Node], widths: Widths) -> None:
+        self._job, self._regions = job, regions
+        self._noises = Noises(job, regions, widths)
+        self._gates = {node.name: regions.of(regions.labels[node.inputs[0]]) for node in gates}
+        self._factors = np.ones(len(regions.region))
+
+    def factors(self) -> np.ndarray:
+        """Most plain networks gain nothing, which the first few samples show."""
+        regions, noises, ones = self._regions, self._noises, np.ones_like(self._factors)
+        if not noises.matter:
+            return ones
+        noises.survey.probe(_PROBED)
+        constants = noises.of_constants()
+        chosen = self._paying([*noises.of_activations(), *constants], set(regions.region) - {FIXED})
+        if not chosen:
+            return ones
+        carriers = {name for name, x in regions.labels.items() if regions.of(x) & chosen.keys()}
+        noises.survey.extend(_SURVEYED, carriers)
+        every = [*noises.of_activations(), *constants]
+        self._balance(every, self._afforded(self._paying(every, chosen)))
+        return 2 ** (np.round(np.log2(self._factors) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
+
+    def _balance(self, noises: list[Noise], chosen: Collection[int]) -> None:
+        regions, ceilings = self._regions, self._noises.ceilings()
+        has_room = np.minimum(ceilings, ceilings[regions.inverse]) > 1
+        is_free = np.isin(regions.region, list(chosen)) & has_room
+        moved = [x for x in noises if is_free[x.writes].any() or is_free[x.reads].any()]
+        moved = [x for x in moved if np.isfinite(x.loss(self._factors))]
+        ceilings = np.where(is_free, ceilings, 1)
+        self._factors = balanced(moved, regions.inverse, self._factors, ceilings)
+
+    def _paying(self, noises: list[Noise], chosen: Collection[int]) -> dict[int, float]:
+        """The loss that each region saves, for those that save enough."""
+        self._balance(noises, chosen)
+        touched: dict[int, list[Noise]] = defaultdict(list)
+        for noise in noises:
+            for region in self._regions.of(noise.writes, noise.reads).intersection(chosen):
+                touched[region].append(noise)
+        savings = {}
+        for region, own in touched.items():
+            without = np.where(self._regions.region == region, 1, self._factors)
+            before, after = (np.array([x.loss(f) for x in own]) for f in (without, self._factors))
+            doubted = np.minimum(before, after * [_DOUBT if x.is_rough else 1 for x in own])
+            saved = (before - np.maximum(after, doubted)).sum()
+            price = _LEAST_SAVED + _GATE_PRICE * len(self._gates_of({region}))
+            if saved > max(_LEAST_SHARE_SAVED * before.sum(), price):
+                savings[region] = saved
+        return savings
+
+    def _gates_of(self, regions: Collection[int]) -> frozenset[str]:
+        return frozenset(x for x, carried in self._gates.items() if not carried.isdisjoint(regions))
+
+    def _afforded(self, savings: Mapping[int, float]) -> set[int]:
+        """Regions with gates are taken as far as the limits allow, those that save most first."""
+        ranked = sorted((x for x in savings if self._gates_of({x})), key=lambda x: -savings[x])
+        taken, waiting = set(savings) - set(ranked), [ranked]
+        while waiting and (some := waiting.pop()):
+            if self._job.affords(self._gates_of(taken.union(some))):
+                taken.update(some)
+            elif len(some) > 1:
+                waiting += [some[len(some) // 2 :], some[: len(some) // 2]]
+        return taken
 
 
-def _pays(candidates: Candidates, link: _Link) -> bool:
-    """A dense kernel with a scale per channel can lose as much as its input gains."""
-    is_depthwise = ops.is_depthwise(candidates.graph, link.second.uses[0].node)
-    return is_depthwise or any(_has_one_scale(candidates, x) for x in (link.first, link.second))
+def rescaled(
+    program: Program, regions: Regions, gates: Sequence[Node], factors: np.ndarray
+) -> tuple[Program, Values]:
+    """The program whose channels carry their labels' factors, and its gains."""
+    carried = ((x.name, factors[regions.labels.get(x.inputs[0], FIXED)]) for x in gates)
+    gains = {name: torch.tensor(x).float() for name, x in carried if (x != 1).any()}
+    constants = dict(_changed_constants(program, regions, factors))
+    return with_gains(program.with_constants(constants), gains), gains
 
 
-def _peaks(job: Job, links: Sequence[_Link]) -> dict[str, torch.Tensor]:
-    """Each channel's largest magnitude, in every tensor between the linked layers."""
-    axes = {name: 1 - len(link.first.shape) for link in links for name in link.tensors}
-    peaks: dict[str, torch.Tensor] = {}
-
-    def observe(name: str, stack: torch.Tensor) -> torch.Tensor:
-        if name in axes:
-            others = [axis for axis in range(-stack.ndim, 0) if axis != axes[name]]
-            peak = stack.abs().amax(others)
-            peaks[name] = peak.maximum(peaks.get(name, peak))
-        return stack
-
-    for stacks in first_chunks(job.program, job.samples.calibration, _SAMPLES):
-        job.program.run(stacks, observe=observe)
-    return peaks
-
-
-def _balanced(
-    job: Job, link: _Link, others: Mapping[_Link, torch.Tensor], peaks: Values
-) -> torch.Tensor:
-    """Factors that give each channel the same share of its scale's range on both sides."""
-    candidates, second = job.candidates, link.second
-    made = [peaks[name] for name in link.tensors if name in candidates.choice_of]
-    if _has_one_scale(candidates, link.first):
-        made.append(_scaled(job.program, link.first, others).abs().amax(2).flatten())
-    reading = _scaled(job.program, second, others).abs().unflatten(2, (second.taps, -1)).amax(2)
-    if not _has_one_scale(candidates, second):
-        reading /= reading.amax(2, keepdim=True).clamp(1e-30)
-    read = _shares(reading.amax(1).flatten())
-    factors = (read / torch.stack([_shares(x) for x in made or [read]]).amax(0)).sqrt()
-    factors = factors.minimum(_room_for_bias(job.program, second, peaks[link.tensors[-1]].max()))
-    for peak in (peaks[node.outputs[0]] for node in link.between if node.op == "relu6"):
-        factors = torch.where(peak < _RELU6_REACH, factors.minimum(_RELU6_REACH / peak), 1.0)
-    return factors
-
-
-def _room_for_bias(program: Program, layer: Layer, peak: torch.Tensor) -> torch.Tensor:
-    """What each input channel may be divided by. A smaller kernel has a finer scale, and its bias
-    must still be a count of that in 32 bits."""
-    if layer.bias is None:
-        return peak.new_tensor(torch.inf)
-    sizes = _scaled(program, layer, {}).abs().unflatten(2, (layer.taps, -1)).amax(2)
-    bias = program.constants[layer.bias].view(layer.groups, -1, 1).abs()
-    room = (_LARGEST_BIAS * peak * sizes / bias.clamp(1e-30)).clamp(1)
-    sets_scale = sizes == sizes.amax(2, keepdim=True)
-    return room.where(sets_scale, torch.inf).amin(1).flatten()
-
-
-def _shares(peaks: torch.Tensor) -> torch.Tensor:
-    return (peaks / peaks.max().clamp(1e-30)).clamp(_LEAST_SHARE)
-
-
-def _scaled(program: Program, layer: Layer, factors: Mapping[_Link, torch.Tensor]) -> torch.Tensor:
-    """The layer's kernel as (groups, outputs, columns), with the factors of its links."""
-    matrix = layer.matrix(program.constants[layer.weight])
-    for link, each in factors.items():
-        if link.first is layer:
-            matrix = matrix * each.view(layer.groups, -1, 1)
-        if link.second is layer:
-            matrix = matrix / each.view(layer.groups, 1, -1).repeat(1, 1, layer.taps)
-    return matrix
+def _changed_constants(
+    program: Program, regions: Regions, factors: np.ndarray
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for scaler in regions.scalers:
+        old = program.constants[scaler.kernel]
+        writes, reads = (torch.tensor(factors[x]).to(old) for x in (scaler.writes, scaler.reads))
+        if (writes != 1).any() or (reads != 1).any():
+            new = scaler.blocks(old) * writes.view(scaler.groups, -1, 1, 1)
+            new /= reads.view(scaler.groups, 1, -1, 1)
+            # A dead channel's scale, made for what is left of its weights, could not hold its bias.
+            sizes = new.abs()
+            new.masked_fill_(sizes < _NEGLIGIBLE * sizes.max(), 0)
+            yield scaler.kernel, scaler.unblocked(new, old)
+        if scaler.bias and (writes != 1).any():
+            bias = program.constants[scaler.bias]
+            yield scaler.bias, bias * writes.view_as(bias)
 
 
 def _is_same(job: Job, program: Program) -> bool:
-    """False where an op between the layers mixes channels after all, or values overflow."""
-    stacks, wanted = next(chunks(program, job.samples.calibration)), [x.tensor for x in job.heads]
+    """False where an op mixes channels after all, or values overflow."""
+    stacks = next(first_chunks(program, job.samples.calibration, 2))
+    wanted = [head.tensor for head in job.heads]
     old, new = (each.run(stacks, wanted=wanted) for each in (job.program, program))
     return all((new[x] - old[x]).norm() <= _TOLERANCE * old[x].norm() for x in wanted)
