@@ -101,7 +101,7 @@ def size(prepared: PreparedGraph, widths: Widths, budget: ResourceUtilization) -
         arena=int(usage.amount(RUTarget.ACTIVATION)) if deployed else None,
         flash=breakdown.flash(usage) if deployed else None,
         ram=breakdown.ram(usage) if deployed else None,
-        device=device_memories(prepared.tpc, prepared.deployed.operators),
+        device=device_memories(prepared.tpc, prepared.reserves),
         reserved=prepared.reserves,
         exact=breakdown.is_exact(usage, RUTarget.TOTAL),
         estimated=tuple(

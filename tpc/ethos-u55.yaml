@@ -91,7 +91,7 @@ speed:
   ram_bandwidth: 4 GB
   flash_bandwidth: 0.5 GB
 file_types:
-  - {inputs: [int8, uint8, int16, int32], outputs: [int8, uint8, int16, int32, int64], kernels: [int8, uint8]}
+  - {inputs: [int8, uint8, int16, int32], outputs: [int8, uint8, int16, int32, int64], kernels: [int4, int8, uint8]}
 ops:
   conv: &conv
     requires: >-

@@ -57,11 +57,13 @@ def _show(name: str, json: bool) -> None:
 
 def _check(name: str, json: bool) -> None:
     from mpplanner.hardware.loading import load_tpc
-    from mpplanner.resources.reserves import device_memories
+    from mpplanner.resources.reserves import device_memories, runtime_reserves
 
     tpc = load_tpc(name)
-    memories = device_memories(tpc)
+    memories = device_memories(tpc, {})
     if json:
         return print_json({"target": tpc.label, "valid": True, "device": memories})
     offers = ", ".join(f"{size:,} B of {pool}" for pool, size in memories.items())
     say(f"{tpc.label} is valid. " + (f"It offers {offers}." if offers else "It limits no memory."))
+    if runtime_reserves(tpc, ()):
+        say("Where nothing is reserved, the runtime's code and stack come off that.")

@@ -67,7 +67,7 @@ def _boards(given: TargetPlatformCapabilities) -> Iterator[tuple[str, TargetPlat
 
 
 def _capacity(tpc: TargetPlatformCapabilities) -> tuple[float, float]:
-    pools: Mapping[str, float] = device_memories(tpc)
+    pools: Mapping[str, float] = device_memories(tpc, {})
     shared = pools.get("shared", math.inf)
     return pools.get("ram", shared), pools.get("flash", shared)
 

@@ -9,7 +9,7 @@ from mpplanner import units
 from mpplanner.hardware.choices import Widths
 from mpplanner.resources.error_bounds import error_bounds
 from mpplanner.resources.modes import widths_of
-from mpplanner.resources.reserves import device_memories
+from mpplanner.resources.reserves import device_memories, runtime_reserves
 from mpplanner.resources.usage import Meter
 from mpplanner.resources.utilization import (
     METRICS,
@@ -71,7 +71,8 @@ def budget_limits(meter: Meter, budget: ResourceUtilization) -> list[Limit]:
 
 def device_limits(deployed: Meter) -> list[Limit]:
     """A device holds deployed bytes, however the user's budget is counted."""
-    pools = device_memories(deployed.model.candidates.tpc, deployed.operators).items()
+    tpc = deployed.model.candidates.tpc
+    pools = device_memories(tpc, runtime_reserves(tpc, deployed.operators)).items()
     return [Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0]) for pool, size in pools]
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from mpplanner.hardware import formula
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 
 
-def runtime_needs(tpc: TargetPlatformCapabilities, operators: Iterable[str] = ()) -> dict[str, int]:
+def runtime_needs(tpc: TargetPlatformCapabilities, operators: Iterable[str]) -> dict[str, int]:
     """Flash for the runtime's code with these operators linked in, and RAM for its stack."""
     runtime = tpc.runtime
     kernels = (
@@ -39,12 +39,10 @@ def runtime_reserves(tpc: TargetPlatformCapabilities, operators: Iterable[str]) 
     }
 
 
-def device_memories(
-    tpc: TargetPlatformCapabilities, operators: Iterable[str] = ()
-) -> dict[str, int]:
-    """The bytes that each limited pool offers a model with these operators."""
-    reserves = {f"reserved_{pool}": size for pool, size in runtime_reserves(tpc, operators).items()}
+def device_memories(tpc: TargetPlatformCapabilities, reserves: Mapping[str, int]) -> dict[str, int]:
+    """The bytes that each limited pool offers a model, beside these reserves for the runtime."""
+    memory = tpc.memory.model_copy(update={f"reserved_{pool}": x for pool, x in reserves.items()})
     return {
         pool: max(0, size - (0 if pool == "flash" else tpc.runtime.ram_outside_arena))
-        for pool, size in tpc.memory.model_copy(update=reserves).available().items()
+        for pool, size in memory.available().items()
     }

@@ -87,7 +87,7 @@ def choose(
     widened = [name for name in ranked if widths[name] > base[name]]
     if not widened:
         return best, None
-    cause = "Outliers in" if all(map(outlying.get, widened)) else "The ranges of"
+    cause = "Outliers in" if any(map(outlying.get, widened)) else "The ranges of"
     return best, (
         f"{cause} {first_few(list(map(repr, widened)))} raise the loss from {loss:.3g} to "
         f"{base_loss:.3g} at their base width. The plan widens them; a rule with "

@@ -72,12 +72,13 @@ def test_headroom_to_the_budget_and_the_device(document_of):
     analysis = mp.analyze(models.convnet(), None, "stm32f746", budget)
     flash, ram = document_of(analysis)["resources"]
     used = analysis.resource_utilization.weights_memory
+    offered = 2**20 - analysis.reserved["flash"]
     assert flash["limits"] == [
         {"set_by": "budget", "amount": 4000, "headroom": 4000 - used},
-        {"set_by": "device", "amount": 2**20, "headroom": 2**20 - used},
+        {"set_by": "device", "amount": offered, "headroom": offered - used},
     ]
     assert ram["used"] == analysis.arena
-    assert ram["limits"][0]["headroom"] == 320 * 1024 - analysis.arena
+    assert ram["limits"][0]["headroom"] == 320 * 1024 - analysis.reserved["ram"] - analysis.arena
 
 
 def test_a_nominal_report_holds_the_device_to_deployed_bytes(document_of):

@@ -62,7 +62,7 @@ def test_output_shows_the_bytes_that_were_understood(run):
     [
         *(BOARD.encode(encoding) for encoding in ENCODINGS),
         BOARD.replace("\n", "  # é\r\n").encode(),
-        b"Extends: TFLM\nMEMORY:\n  Flash: 1 MiB\n  RAM: 256 KiB\n  Reserved-RAM: 0\n",
+        b"Extends: TFLM\nMEMORY:\n  Flash: 1 MiB\n  RAM: 256 KiB\nSchema-Version: 1\n",
     ],
 )
 def test_a_target_file_equals_the_clean_one(tmp_path, content):
