@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from mpplanner import analysis
+from mpplanner import analysis, cautions
 from mpplanner.arguments import InputShapes, Setup, as_budget, as_config, as_metric, as_points
 from mpplanner.data.feed import Feed
 from mpplanner.files import StrPath
@@ -108,6 +108,7 @@ def requires_mixed_precision(
     return not all(limit.holds(widths) for limit in budget_limits(meter, budget))
 
 
+@cautions.recording()
 def analyze(
     model: Any,
     data_gen: Any = None,
@@ -124,6 +125,7 @@ def analyze(
     return analysis.analyze(setup.prepare(model, Feed(data_gen)), budget)
 
 
+@cautions.recording()
 def search(
     model: Any,
     data_gen: Any,
@@ -167,7 +169,7 @@ def _search(
 
     with start_job(prepared.source, prepared.candidates, feed, config) as job:
         study, goal = study_for(job, goal_with, evaluate, writer_for(prepared))
-        outcome = study.best(goal.solver)
+        (outcome,) = study.explained([study.best(goal.solver)])
     return make_plan(prepared, outcome, budget)
 
 
@@ -176,6 +178,7 @@ def _goal(prepared: PreparedGraph, budget: ResourceUtilization, config: SearchCo
     return Goal(prepared.meter, prepared.limits(budget, config.device_limits), config.time_limit)
 
 
+@cautions.recording()
 def sweep(
     model: Any,
     data_gen: Any,
@@ -236,9 +239,12 @@ def sweep(
         study, swept = study_for(job, sweep_with, evaluate, writer_for(prepared))
         found = swept.measure(study, list(swept.goals))
         chosen = None if drop is None else swept.smallest_within(study, found, drop)
+        outcomes = study.explained(
+            [x for _, x in found], len(found) - 1 if chosen is None else chosen
+        )
     plans = [
         make_plan(prepared, outcome, replace(budget, **{field: amount}))
-        for amount, outcome in found
+        for (amount, _), outcome in zip(found, outcomes, strict=True)
     ]
     return make_frontier(metric, plans, chosen)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from mpplanner.files import StrPath
 from mpplanner.plan import Plan
+from mpplanner.report.mending import worst_output
 from mpplanner.report.subject import Subject
 from mpplanner.report.writing import write_report
 from mpplanner.resources.utilization import RUTarget
@@ -19,7 +20,7 @@ from mpplanner.sizing import JSON_VERSION
 class Frontier(Sequence[Plan]):
     """Plans in rising order of `metric`, each measured on the same held-out samples.
 
-    chosen: the smallest plan within `max_drop`; None if that was not asked, or no plan is.
+    chosen: the smallest undamaged plan within `max_drop`; None if not asked, or if none is.
     """
 
     metric: RUTarget
@@ -35,13 +36,19 @@ class Frontier(Sequence[Plan]):
     def __len__(self) -> int:
         return len(self.plans)
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Those of all its plans."""
+        return tuple(dict.fromkeys(text for plan in self.plans for text in plan.warnings))
+
     def report(self, path: StrPath) -> Path:
         """Write the report of the chosen plan, or else of the largest, with the frontier in it."""
         return write_report(self._subject, path)
 
     @property
     def _subject(self) -> Subject:
-        return replace((self.chosen or self.plans[-1])._subject, swept=self.metric)
+        reported = (self.chosen or self.plans[-1])._warned(self.warnings)
+        return replace(reported._subject, swept=self.metric)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them. `chosen` is an index into `points`."""
@@ -52,6 +59,7 @@ class Frontier(Sequence[Plan]):
             "accounting": self.plans[0].accounting,
             "metric": self.metric.value,
             "chosen": None if self.chosen is None else self.plans.index(self.chosen),
+            "warnings": list(self.warnings),
             "points": [
                 {
                     "budget": plan.budget.to_dict(),
@@ -60,6 +68,8 @@ class Frontier(Sequence[Plan]):
                     "reason": plan.reason,
                     "status": plan.status,
                     "fidelity": asdict(plan.fidelity),
+                    "worst_output": worst_output(plan._subject),
+                    "warnings": list(plan.warnings),
                 }
                 for plan in self.plans
             ],

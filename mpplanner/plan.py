@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
-from mpplanner import planfile, verdicts
+from mpplanner import cautions, planfile, verdicts
 from mpplanner.files import StrPath
 from mpplanner.hardware.choices import Choice
 from mpplanner.prepared import PreparedGraph
 from mpplanner.quant.grid import Quantization
 from mpplanner.quant.modules import QuantizedModel
+from mpplanner.report.mending import worst_output
 from mpplanner.report.subject import Subject
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.search.fidelity import Fidelity
@@ -52,7 +53,8 @@ class Plan(Sizing):
 
     status: "optimal" if the solver proved the widths best for their scores, and "feasible" if they
         only keep the budget, as when time ran out.
-    verdict: "fits" if it will load and run within its limits; `reason` says why, or why not.
+    verdict: "fits" if it will load and run within its limits, and "damaged" if an output is too
+        far from float to be used. `reason` says why.
     """
 
     _prepared: PreparedGraph
@@ -65,7 +67,8 @@ class Plan(Sizing):
 
     @property
     def verdict(self) -> Literal["fits", "damaged", "unknown"]:
-        return "fits" if self._judgement[0] == "fits" else "unknown"
+        verdict = self._judgement[0]
+        return "fits" if verdict == "fits" else "damaged" if verdict == "damaged" else "unknown"
 
     @property
     def reason(self) -> str:
@@ -97,6 +100,7 @@ class Plan(Sizing):
             module.make_trainable(self._prepared.tpc.storage.integer_bias)
         return module
 
+    @cautions.recording()
     def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
         """This plan with the weights and biases of `module`, its `apply(trainable=True)`.
 
@@ -139,18 +143,30 @@ class Plan(Sizing):
             "reason": self.reason,
             "status": self.status,
             "fidelity": asdict(self.fidelity),
+            "worst_output": worst_output(self._subject),
             "weight_bits": dict(self.weight_bits),
             "activation_bits": dict(self.activation_bits),
         }
 
     def __repr__(self) -> str:
         return (
-            f"<Plan for {self.model} on {self.target}: {self.status}, {self.resource_utilization}, "
-            f"{self.fidelity}>"
+            f"<Plan for {self.model} on {self.target}: {self.verdict}, {self.status}, "
+            f"{self.resource_utilization}, {self.fidelity}>"
         )
+
+    def _warned(self, texts: Iterable[str]) -> Plan:
+        """This plan with further warnings."""
+        every = tuple(dict.fromkeys((*self.warnings, *texts)))
+        return replace(self, warnings=every, _outcome=replace(self._outcome, warnings=every))
 
     @cached_property
     def _judgement(self) -> tuple[str, str]:
+        verdict, reason = self._fit()
+        if damage := verdicts.damage(self.fidelity, self._outcome.explanation):
+            return "damaged", damage if verdict == "fits" else f"{damage} {reason}"
+        return verdict, reason
+
+    def _fit(self) -> tuple[str, str]:
         """A plan may have been searched without the device's limits, or tuned since."""
         prepared, widths = self._prepared, self._outcome.widths
         limits = prepared.limits(self.budget)
@@ -169,6 +185,7 @@ class Plan(Sizing):
             verdict=self._judgement,
             status=self.status,
             fidelity=self.fidelity,
+            explanation=self._outcome.explanation,
             scores=self._outcome.scores,
             frontier=self._frontier,
         )
@@ -186,8 +203,8 @@ def make_plan(prepared: PreparedGraph, outcome: Outcome, budget: ResourceUtiliza
     prepared = prepared.within(
         budget, lambda x: write(outcome.quantization) if x == widths else None
     )
-    sizing = size(prepared, widths, budget)
-    return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome)
+    sizing = replace(size(prepared, widths, budget), warnings=outcome.warnings)
+    return Plan(**vars(sizing), _prepared=prepared, _outcome=outcome)._warned(cautions.recorded())
 
 
 def writer_for(prepared: PreparedGraph) -> Write:

@@ -23,10 +23,10 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.quant.grid import Coded, Grid, Quantization
 from mpplanner.readers.source import Source
 from mpplanner.resources.utilization import ResourceUtilization
-from mpplanner.search.fidelity import Fidelity
+from mpplanner.search.fidelity import Cause, Explanation, Fidelity
 from mpplanner.search.pipeline import Outcome
 
-FORMAT_VERSION = 2  # 1 is the same, without gains, warnings and the fidelity of each output
+FORMAT_VERSION = 2  # 1 is the same, without gains, warnings and anything on single outputs
 _GRID_FIELDS = ("bits", "lowest", "highest", "group_size", "group_axis", "half_up")
 _MODEL_SUFFIXES = (".onnx", ".tflite", ".pt2")
 _ORDER = "The call is load_plan(path, model)."
@@ -58,6 +58,8 @@ def save(
             "budget": budget.to_dict(),
             "status": outcome.status,
             "fidelity": asdict(outcome.fidelity),
+            "explanation": asdict(outcome.explanation),
+            "warnings": outcome.warnings,
             "scores": outcome.scores,
             "grids": {n: {key: getattr(g, key) for key in _GRID_FIELDS} for n, g in grids.items()},
         }
@@ -154,7 +156,17 @@ def _outcome(saved: Mapping[str, Any], tensors: Tensors, prepared: PreparedGraph
     )
     scores = {n: {int(bits): x for bits, x in each.items()} for n, each in saved["scores"].items()}
     widths = {name: grid.bits for name, grid in grids.items()}
-    return Outcome(widths, saved["status"], quantization, Fidelity(**saved["fidelity"]), scores)
+    why = saved.get("explanation", {})
+    causes = tuple(Cause(**cause) for cause in why.get("causes", ()))
+    return Outcome(
+        widths,
+        saved["status"],
+        quantization,
+        Fidelity(**saved["fidelity"]),
+        scores,
+        explanation=Explanation(**why | {"causes": causes}),
+        warnings=tuple(saved.get("warnings", ())),
+    )
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

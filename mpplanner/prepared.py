@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from mpplanner import cautions
 from mpplanner.errors import TargetError, first_few
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph.model import Graph
@@ -130,13 +130,12 @@ class PreparedGraph:
                     f"{lack} Replace those ops, or plan regardless with device_limits=False "
                     "(--no-device-limits)."
                 )
-            warnings.warn(
+            cautions.warn(
                 f"{lack} The device's limits are off, so the search goes on and can succeed, but "
-                "its verdict is 'unknown': the plan will not run there as it is.",
-                stacklevel=3,
+                "its verdict is 'unknown': the plan will not run there as it is."
             )
         if self.obstacle:
-            warnings.warn(f"{self.obstacle} The plan's memory figures are estimates.", stacklevel=3)
+            cautions.warn(f"{self.obstacle} The plan's memory figures are estimates.")
 
     def __repr__(self) -> str:
         return (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from mpplanner import units
+from mpplanner import cautions, units
 from mpplanner.graph import ops
 from mpplanner.hardware.choices import Widths
 from mpplanner.prepared import PreparedGraph
@@ -54,6 +54,7 @@ class Sizing:
     unsupported: ops that the target cannot run, each with the reason.
     uncosted: ops whose arithmetic is unknown. Their tensors are counted; their MACs are not.
     notes: what had to be assumed about the model.
+    warnings: each warning of the call, or of the command, that gave this result.
     """
 
     model: str
@@ -77,6 +78,7 @@ class Sizing:
     layers: tuple[LayerRow, ...]
     uncosted: tuple[str, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `--json` prints them."""
@@ -113,6 +115,7 @@ def size(prepared: PreparedGraph, widths: Widths, budget: ResourceUtilization) -
         layers=tuple(_rows(usage)),
         uncosted=tuple(f"{node.name} ({node.source_op})" for node in ops.uncosted(graph)),
         notes=(*graph.notes, *_notes(prepared.deployed.measure(widths))),
+        warnings=cautions.recorded(),
     )
 
 

@@ -11,6 +11,7 @@ from mpplanner.resources.limits import Limit
 from mpplanner.resources.reserves import runtime_needs
 from mpplanner.resources.usage import has_peak
 from mpplanner.resources.utilization import RUTarget
+from mpplanner.search.fidelity import Explanation, Fidelity
 from mpplanner.search.shortfall import too_close
 
 _MEMORIES = {"flash": "flash", "ram": "RAM"}
@@ -41,6 +42,19 @@ def doubt(prepared: PreparedGraph, limits: Sequence[Limit], widths: Widths) -> s
         if least <= limit.amount < most and not limit.meter.measure(widths).compilation:
             return too_close(limit, widths)
     return None
+
+
+def damage(fidelity: Fidelity, explanation: Explanation) -> str | None:
+    """Why a plan's outputs cannot be used."""
+    if not fidelity.damaged:
+        return None
+    worst, *others = fidelity.damaged
+    text = f"Output `{worst}` is ruined: its error is {fidelity.outputs[worst]:.2f} of its spread."
+    if others:
+        text += f" So {'are' if others[1:] else 'is'} {', '.join(f'`{x}`' for x in others)}."
+    if causes := [f"`{x.tensor}` at {x.bits} bits" for x in explanation.causes]:
+        text += f" It comes above all from {', '.join(causes[:3])}."
+    return text
 
 
 def overruns(limits: Sequence[Limit], widths: Widths) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from mpplanner import cautions
 from mpplanner.arguments import Setup
 from mpplanner.cli import samples
 from mpplanner.cli.models import load_model
@@ -105,10 +105,7 @@ def _with_pictures(
         prepared = Setup(**settings).prepare(model, Feed(None), to_search)
     except ShapesNeededError:
         settings["input_shapes"] = shape = samples.picture_shape(folder)
-        warnings.warn(
-            f"Taking the input shape {shape} from a picture; --input-shape sets another.",
-            stacklevel=1,
-        )
+        cautions.warn(f"Taking the input shape {shape} from a picture; --input-shape sets another.")
         prepared = Setup(**settings).prepare(model, Feed(None), to_search)
     graph = prepared.graph
     return prepared, samples.Pictures(model, folder, data, graph.tensors[graph.inputs[0]].shape)

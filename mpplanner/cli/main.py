@@ -11,13 +11,15 @@ from typing import Annotated
 import typer
 
 import mpplanner
+from mpplanner import cautions
 from mpplanner.cli import diagnose, profile, search, size, sweep, targets, terminal
 from mpplanner.cli.terminal import BAD_INPUT, DOES_NOT_FIT, FAILED, DoesNotFit, print_json, warn
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, UndecidedError, first_line
 
 app = typer.Typer(
     help="Fit a trained neural network onto an edge chip.",
-    epilog="Exit status: 0 done or fits, 1 does not fit, 2 bad input, 3 any other failure.",
+    epilog="Exit status: 0 done or fits, 1 does not fit or is damaged, 2 bad input, "
+    "3 any other failure.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -47,6 +49,7 @@ def _options(
 
 
 def _show_warning(message: Warning | str, *origin: object, **named: object) -> None:
+    cautions.record(str(message))  # the model's own code, or a library, may have raised it
     warn(f"Warning: {message}")
 
 
@@ -61,6 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(FAILED)
 
 
+@cautions.recording()
 def _run(arguments: list[str]) -> None:
     try:
         with warnings.catch_warnings():

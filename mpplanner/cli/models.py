@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mpplanner import cautions
 from mpplanner.cli.options import ModelOptions
 from mpplanner.errors import ArgumentError, ModelError, first_few, first_line
 
@@ -61,10 +61,9 @@ def _check_trained(options: ModelOptions, random: list[str], writes: bool) -> No
         )
     if random or options.untrained:
         cause = f"it has random weights ({names})" if random else "--untrained says so"
-        warnings.warn(
+        cautions.warn(
             f"The model is untrained: {cause}. Its sizes hold, but its widths and fidelity say "
-            "nothing about the trained model.",
-            stacklevel=1,
+            "nothing about the trained model."
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import starmap
 from pathlib import Path
 
+from mpplanner import cautions
 from mpplanner.errors import ExportError
 from mpplanner.export.formats import ExportResult, format_named
 from mpplanner.export.tflite import c_source
@@ -67,7 +68,8 @@ def _size_notes(plan: Plan, result: ExportResult) -> tuple[str, ...]:
 
 
 def write_model(plan: Plan, folder: Path, format: str) -> ExportResult:
-    with warnings.catch_warnings(action="ignore"):  # the result lists them
+    # The result lists the warnings, whose paths `relocated` mends.
+    with warnings.catch_warnings(action="ignore"), cautions.recording(apart=True):
         result = plan.export(folder / _model_name(format), format)
     prepared, widths = plan._prepared, plan._outcome.widths
     if format != prepared.tpc.runtime.format:
@@ -76,6 +78,18 @@ def write_model(plan: Plan, folder: Path, format: str) -> ExportResult:
     sources = c_source.files(result.path.read_bytes(), arena, folder / "model.c")
     written = starmap(write_atomically, sources.items())
     return replace(result, companions=(*result.companions, *written))
+
+
+def exported(
+    plan: Plan, folder: Path, format: str, final: Callable[[Path], Path]
+) -> tuple[Plan, ExportResult]:
+    """The plan gains its export's warnings. If the export fails, the plan is still saved."""
+    try:
+        result = relocated(write_model(plan, folder, format), final)
+    except Exception:
+        plan.save(folder / "model.plan")
+        raise
+    return plan._warned(result.warnings), result
 
 
 def relocated(result: ExportResult, final: Callable[[Path], Path]) -> ExportResult:

@@ -57,8 +57,8 @@ def search(
     written, exported = [], None
     if folder:
         with folder.writing() as aside:
+            plan, exported = outputs.exported(plan, aside, format, folder.final)
             staged = [*outputs.write_plan(plan, aside), *write_reports(plan._subject, aside)]
-            exported = outputs.relocated(outputs.write_model(plan, aside, format), folder.final)
         written = [*map(folder.final, staged), folder.settings, exported.path, *exported.companions]
     if json:
         files = {"files": list(map(str, written)), "export": exported and exported.to_dict()}

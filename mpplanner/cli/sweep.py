@@ -81,7 +81,7 @@ def sweep(
     )
     if is_follower():
         return
-    written = _write(frontier, folder, format, export_all) if folder else []
+    frontier, written = _write(frontier, folder, format, export_all) if folder else (frontier, [])
     if json:
         print_json(frontier.to_dict() | {"files": list(map(str, written))})
     else:
@@ -89,7 +89,7 @@ def sweep(
         if out is not None:
             say(f"Wrote {len(written)} files under {out}")
     if max_drop is not None and frontier.chosen is None:
-        warn(f"No plan is within {max_drop} of the float model's accuracy.")
+        warn(f"No plan is within {max_drop} of the float model's accuracy, and undamaged.")
         raise DoesNotFit
     judged = [frontier.chosen] if frontier.chosen else list(frontier)
     if all(plan.verdict != "fits" for plan in judged):
@@ -97,23 +97,29 @@ def sweep(
         raise DoesNotFit
 
 
-def _write(frontier: Frontier, folder: RunFolder, format: str, export_all: bool) -> list[Path]:
+def _write(
+    frontier: Frontier, folder: RunFolder, format: str, export_all: bool
+) -> tuple[Frontier, list[Path]]:
+    """The frontier with its exports' warnings, and the files."""
     from mpplanner.cli import outputs
+    from mpplanner.frontier import make_frontier
     from mpplanner.report.writing import write_reports
 
+    plans, chosen = list(frontier), frontier.index(frontier.chosen) if frontier.chosen else None
+    written: list[Path] = []
     with folder.writing() as aside:
-        staged = [write_atomically(aside / "frontier.json", to_json(frontier.to_dict()))]
-        staged += write_reports(frontier._subject, aside)
-        written = [*map(folder.final, staged), folder.settings]
         for index, plan in enumerate(frontier):
-            place = aside / f"point-{index}"
-            written += map(folder.final, outputs.write_plan(plan, place))
-            if export_all or plan is frontier.chosen:
-                result = outputs.relocated(outputs.write_model(plan, place, format), folder.final)
-                written += [result.path, *result.companions]
+            place, models = aside / f"point-{index}", []
+            if export_all or index == chosen:
+                plans[index], result = outputs.exported(plan, place, format, folder.final)
+                models = [result.path, *result.companions]
                 for warning in result.warnings:
                     warn(f"Warning: {result.path}: {warning}")
-    return written
+            written += [*map(folder.final, outputs.write_plan(plans[index], place)), *models]
+        frontier = make_frontier(frontier.metric, plans, chosen)
+        staged = [write_atomically(aside / "frontier.json", to_json(frontier.to_dict()))]
+        staged += write_reports(frontier._subject, aside)
+    return frontier, [*map(folder.final, staged), folder.settings, *written]
 
 
 def _print(frontier: Frontier) -> None:
@@ -121,18 +127,28 @@ def _print(frontier: Frontier) -> None:
     from mpplanner.resources.utilization import METRICS
 
     metric, first = METRICS[frontier.metric], frontier[0].fidelity
-    header = ("Point", metric.title, first.loss_name.upper(), "Agreement", "Accuracy", "")
+    header = (
+        "Point",
+        metric.title,
+        "Worst output",
+        first.loss_name.upper(),
+        "Agreement",
+        "Accuracy",
+        "",
+    )
     rows = (
         (
             index,
             units.show(getattr(plan.resource_utilization, metric.field), metric.unit),
+            f"{max(plan.fidelity.outputs.values()):.3g}",
             f"{plan.fidelity.loss:.3g}",
             f"{plan.fidelity.agreement:.1%}",
             None if plan.fidelity.metric is None else f"{plan.fidelity.metric:.1%}",
-            "chosen" if plan is frontier.chosen else None,
+            "chosen" if plan is frontier.chosen else "damaged" if plan.fidelity.damaged else None,
         )
         for index, plan in enumerate(frontier)
     )
     print_table(header, rows)
     exact = "" if first.float_metric is None else f" Float accuracy: {first.float_metric:.1%}."
     say(f"\nMeasured on {first.samples} {'held-out ' * first.held_out}samples.{exact}")
+    say("The worst output's error is its RMS difference from float, over its spread.")

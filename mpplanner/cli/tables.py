@@ -31,7 +31,9 @@ def print_document(document: Record, brief: bool = False) -> None:
     if page.tips is not None and not page.tips:
         say(f"\nAdvice: {prose.NO_ADVICE}")
     say()
-    _print_facts([*_limits(document), *prose.summary(page), *page.cautions])
+    # Warnings went to standard error as they arose.
+    cautions = [fact for fact in page.cautions if fact.key != "warning"]
+    _print_facts([*page.lead, *_limits(document), *prose.summary(page), *cautions])
     say(f"Verdict: {page.verdict}. {page.reason}")
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from mpplanner import cautions
 from mpplanner.text import one_line, printable, to_json
 
 DOES_NOT_FIT, BAD_INPUT, FAILED = 1, 2, 3
@@ -37,6 +38,9 @@ def warn(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
+    """With all of the command's warnings."""
+    if isinstance(value, dict) and (raised := cautions.recorded()):
+        value = value | {"warnings": list(dict.fromkeys((*value.get("warnings", ()), *raised)))}
     sys.stdout.write(to_json(value))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from mpplanner import cautions
 from mpplanner.errors import DataError, first_line
 
 _BATCH = 16
@@ -111,10 +111,9 @@ def find_white(paths: Sequence[Path]) -> float | None:
             f"The pictures have over 8 bits, and the brightest, {path}, reaches {value}. Give the "
             "value of white with --white: 4095 for 12 bits, or 255 to keep the stored values."
         )
-    warnings.warn(
+    cautions.warn(
         f"The 16-bit pictures reach only {value}, so they are taken to have {bits} bits: "
-        f"{2**bits - 1} goes in as 255. --white sets another value.",
-        stacklevel=1,
+        f"{2**bits - 1} goes in as 255. --white sets another value."
     )
     return 2**bits - 1
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import random
 import tempfile
-import warnings
 import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mpplanner import cautions
 from mpplanner.data.binding import Batch, is_array, leaves, to_numpy
 from mpplanner.data.labels import Unusable, class_labels
 from mpplanner.data.order import LabelOrder
@@ -102,9 +102,7 @@ class Samples:
 
     def without_labels(self, unusable: Unusable) -> Samples:
         """Tells the user why."""
-        warnings.warn(
-            f"The labels are not used, so no accuracy is measured. {unusable.cause}", stacklevel=1
-        )
+        cautions.warn(f"The labels are not used, so no accuracy is measured. {unusable.cause}")
         for store in self.stores:
             store.labels = [None] * len(store)
         return replace(self, unusable=unusable)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mpplanner import cautions
 from mpplanner.errors import DataError
 
 SUFFIXES = (".txt", ".tsv", ".csv")
@@ -41,10 +41,9 @@ def sentences(path: Path, tokenizer: Tokenizer, length: int) -> dict[str, np.nda
     encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
     arrays = {name: np.array(encoded[name]) for name in ("input_ids", "attention_mask")}
     if others := [label for label in labels if not _CLASS_NUMBER.fullmatch(label)]:
-        warnings.warn(
+        cautions.warn(
             f"{path} has the label {others[0]!r}, so no accuracy is measured. "
-            "Give every row its class as a number from 0.",
-            stacklevel=1,
+            "Give every row its class as a number from 0."
         )
     elif labels:
         arrays["labels"] = np.array([int(re.split("[.,]", label)[0]) for label in labels])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from mpplanner import cautions
 from mpplanner.errors import ExportError, suggestion
 from mpplanner.export import encodings, qdq, qonnx
 from mpplanner.export.imx500 import writer as imx500
@@ -76,7 +76,7 @@ def export(job: Job, path: StrPath, format: str | None = None) -> ExportResult:
     format = _format_of(path) if format is None else format
     written = format_named(format).write(job, path)
     for message in written.alerts:
-        warnings.warn(message, stacklevel=3)  # at the call of Plan.export
+        cautions.warn(message)
     for target, content in reversed(list(written.files.items())):
         write_atomically(target, content)
     comparison = written.comparison

@@ -1,4 +1,4 @@
-"""What would make a model smaller. Each item is applied to a copy and counted, never guessed."""
+"""What would make a model smaller, or mend it. Each item is applied to a copy and counted."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
 from mpplanner.report import boards, narrowing, shrinking
+from mpplanner.report.mending import BUDGET_FLAGS, carried, remedy_for
 from mpplanner.report.names import shortener
 from mpplanner.report.subject import Record, Subject
 from mpplanner.resources import breakdown
 from mpplanner.resources.limits import Limit, device_limits
-from mpplanner.resources.utilization import METRICS, RUTarget, amounts
+from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget, amounts
 
-_BUDGET_FLAGS = {RUTarget.WEIGHTS: "--weights", RUTarget.ACTIVATION: "--activations"}
 _LEAST_HELP = 0.01  # of what a limit is broken by
 _UNSCORED = "Not scored here. A search measures what it costs."
 
@@ -43,12 +43,14 @@ class _Change:
     widths: Widths
     supported: bool = True
     score_ratio: float | None = None
+    budget: ResourceUtilization | None = None  # if its flags raise the subject's
 
 
 def advise(subject: Subject) -> list[Record]:
     """The items that make the model fit come first."""
     items = []
-    for kind, propose in _PROPOSERS.items():
+    is_damaged = subject.fidelity is not None and bool(subject.fidelity.damaged)
+    for kind, propose in (_FOR_DAMAGE if is_damaged else _PROPOSERS).items():
         # A change that the model, its rules or the target refuse is not offered.
         with contextlib.suppress(MPPlannerError):
             change = propose(subject)
@@ -58,7 +60,8 @@ def advise(subject: Subject) -> list[Record]:
 
 
 def _counted(subject: Subject, change: _Change) -> Record | None:
-    prepared = change.prepared.within(subject.sizing.budget)
+    budget = change.budget or subject.sizing.budget
+    prepared = change.prepared.within(budget)
     usage = prepared.meter.measure(change.widths)
     before, after = amounts(subject.sizing.resource_utilization), amounts(usage.utilization())
     metric, flags = change.metric, list(change.flags)
@@ -66,8 +69,8 @@ def _counted(subject: Subject, change: _Change) -> Record | None:
         return None
     if subject.is_plan and metric and flags:
         # Under the old budget, a search would spend the saving on other tensors.
-        flags += [_BUDGET_FLAGS[metric], str(after[metric])]
-    limits = prepared.limits(subject.sizing.budget)
+        flags += [BUDGET_FLAGS[metric], str(after[metric])]
+    limits = prepared.limits(budget)
     fits = boards.fits(prepared, limits, change.widths)
     if metric and not fits and not _eases_what_is_broken(subject, limits, change.widths):
         return None
@@ -97,6 +100,24 @@ def _eases_what_is_broken(subject: Subject, limits: Sequence[Limit], widths: Wid
     return not excesses or any(new < (1 - _LEAST_HELP) * old for old, new in excesses)
 
 
+def _mend(subject: Subject) -> _Change | None:
+    if (remedy := remedy_for(subject)) is None:
+        return None
+    count, after = len(remedy.rules), subject.explanation.error_after
+    return _Change(
+        f"Widen {count} tensor{'s' * (count > 1)}",
+        "They cause most of the worst output's error.",
+        "A new search measures what is left."
+        if after is None
+        else f"With them unrounded, the worst output's error measured {after:.2f}.",
+        remedy.flags,
+        None,
+        remedy.prepared,
+        remedy.widths,
+        budget=remedy.budget(subject.sizing.budget),
+    )
+
+
 def _narrow_weights(subject: Subject) -> _Change | None:
     reason = "They save the most bytes" + (" for their scores." if subject.scores else ".")
     return _narrowed(subject, narrowing.weights(subject), RUTarget.WEIGHTS, reason)
@@ -121,7 +142,7 @@ def _narrowed(subject: Subject, narrower: Widths, metric: RUTarget, reason: str)
             rules.append(Rule(shorten(name), activation_bits=bits))
             flags += ["--rule", f"{shorten(name)} activation_bits={bits}"]
     prepared = replace(subject.prepared, rules=(*subject.prepared.rules, *rules))
-    widths = _carried(subject, prepared)
+    widths = carried(subject, prepared)
     if not prepared.candidates.is_legal(widths):
         return None
     ratio, risk = _score_ratio(subject, widths), _UNSCORED
@@ -134,15 +155,6 @@ def _narrowed(subject: Subject, narrower: Widths, metric: RUTarget, reason: str)
     bits_text = " and ".join(map(str, sorted(set(narrower.values()), reverse=True)))
     title = f"Narrow {len(narrower)} {noun}{'s' * (len(narrower) > 1)} to {bits_text} bits"
     return _Change(title, reason, risk, flags, metric, prepared, widths, score_ratio=ratio)
-
-
-def _carried(subject: Subject, prepared: PreparedGraph) -> Widths:
-    """What `size` would count there; for a plan, its own widths wherever they are still open."""
-    widths = dict(prepared.given_widths)
-    for name, choice in prepared.candidates.choices.items():
-        if subject.is_plan and subject.widths.get(name) in choice.bits:
-            widths[name] = subject.widths[name]
-    return widths
 
 
 def _score_ratio(subject: Subject, widths: Widths) -> float | None:
@@ -176,7 +188,7 @@ def _reorder(subject: Subject) -> _Change | None:
         flags,
         RUTarget.ACTIVATION,
         prepared,
-        _carried(subject, prepared),
+        carried(subject, prepared),
         supported=bool(flags),
     )
 
@@ -206,7 +218,7 @@ def _smaller_input(subject: Subject) -> _Change | None:
         flags,
         RUTarget.ACTIVATION,
         prepared,
-        _carried(subject, prepared),
+        carried(subject, prepared),
     )
 
 
@@ -238,3 +250,4 @@ _PROPOSERS: Mapping[str, Callable[[Subject], _Change | None]] = {
     "smaller_input": _smaller_input,
     "smallest_board": _smallest_board,
 }
+_FOR_DAMAGE = {"mend": _mend, "reorder": _reorder}  # nothing that loses more

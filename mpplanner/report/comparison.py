@@ -16,7 +16,8 @@ def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
 
     The verdict is the best among the targets that set a limit, since any model fits the others.
     """
-    sizing = next(result.sizing for result in results.values() if isinstance(result, Subject))
+    sizings = [result.sizing for result in results.values() if isinstance(result, Subject)]
+    sizing = sizings[0]
     targets = [{"target": name} | _entry(result) for name, result in results.items()]
     targets.sort(key=lambda entry: (not entry["limited"], _BEST_FIRST.index(entry["verdict"])))
     return heading("comparison", sizing.model) | {
@@ -24,6 +25,7 @@ def compare(results: Mapping[str, Subject | MPPlannerError]) -> Record:
         "parameters": sizing.parameters,
         "macs": sizing.macs,
         "verdict": targets[0]["verdict"],
+        "warnings": list(dict.fromkeys(text for each in sizings for text in each.warnings)),
         "targets": targets,
     }
 

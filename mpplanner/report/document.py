@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from mpplanner import version
 from mpplanner.report.layers import describe_layers, find_hotspots
+from mpplanner.report.mending import worst_output
 from mpplanner.report.subject import Record, Subject
 from mpplanner.resources import breakdown, dataflow
 from mpplanner.resources.modes import widths_of
@@ -53,6 +54,8 @@ def build_document(subject: Subject, with_advice: bool = True) -> Record:
         "rules": list(map(str, prepared.rules)),
         "verdict": verdict,
         "reason": reason,
+        "worst_output": worst_output(subject),
+        "warnings": sizing.warnings,
         "status": subject.status,
         "fidelity": subject.fidelity and asdict(subject.fidelity),
         "parameters": sizing.parameters,

@@ -20,7 +20,7 @@ def render(document: Record) -> str:
         f"# {_escape(page.title)}",
         _escape(page.subtitle),
         f"**Verdict: {page.verdict}.** {_escape(page.reason)}",
-        _bullets([*prose.summary(page), *page.cautions]),
+        _bullets([*page.lead, *prose.summary(page), *page.cautions]),
     ]
     if page.tips is not None:
         blocks += ["## Advice", "" if page.tips else prose.NO_ADVICE]

@@ -60,6 +60,7 @@ class Page:
     subtitle: str
     verdict: str
     reason: str
+    lead: Sequence[Fact] = ()  # the worst output, which comes before all other figures
     gauges: Sequence[Gauge] = ()
     facts: Sequence[Fact] = ()
     cautions: Sequence[Fact] = ()
@@ -83,12 +84,13 @@ def make_page(document: Record, brief: bool = False) -> Page:
         subtitle=one_line(", ".join(_setting(document))),
         verdict=document["verdict"].replace("_", " "),
         reason=one_line(abridged(document["reason"], shorten)),
+        lead=list(_worst_output(document, shorten)),
         gauges=[_gauge(resource) for resource in document["resources"]],
         facts=[*_fidelity(document), *_memory_facts(document, shorten), _exactness(document)],
         cautions=list(_cautions(document, shorten)),
         tips=None
         if advice is None
-        else [_tip(item, document["verdict"] == "fits") for item in advice],
+        else [_tip(item, document["verdict"] in ("fits", "damaged")) for item in advice],
         tables=listed,
     )
 
@@ -104,9 +106,12 @@ def _comparison(document: Record) -> Page:
         reason=f"At its base widths it fits {limited.count('fits')} of the {len(limited)} targets "
         "on which a limit applies.",
         cautions=[
-            Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))
-            for entry in targets
-            if entry["verdict"] != "fits"
+            *_warnings(document),
+            *(
+                Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))
+                for entry in targets
+                if entry["verdict"] != "fits"
+            ),
         ],
         tables=[tables.target_table(document)],
     )
@@ -148,6 +153,36 @@ def _gauge(resource: Record) -> Gauge:
     )
 
 
+def _worst_output(document: Record, shorten: Shorten) -> Iterator[Fact]:
+    if (worst := document["worst_output"]) is None:
+        return
+    error = "not a number" if worst["error"] is None else f"{worst['error']:.3g}"
+    text = f"`{shorten(worst['name'])}`, with an error of {error} of its spread"
+    yield Fact("worst", "Worst output", one_line(text), f"error of {error}")
+    causes = [
+        f"`{shorten(x['tensor'])}` at {x['bits']} bits ({x['share']:.0%})" for x in worst["causes"]
+    ]
+    if causes:
+        yield Fact("causes", "Its main causes", one_line(", ".join(causes)))
+    if worst["flags"]:
+        text = "Search again with these flags"
+        text += ", ahead of your own rules" * bool(document["rules"])
+        if worst["exceeds"]:
+            text += f", on a device with more {' and '.join(worst['exceeds'])}"
+        label = "To mend it" if worst["damaged"] else "To lower it"
+        yield Fact("mend", label, f"{text}:", command=one_line(shlex.join(worst["flags"])))
+    elif worst["damaged"] and causes:
+        text = (
+            "No wider width on this target was found to help enough. Use a target with "
+            "16 bits, bring the model's channels to like ranges, or fine-tune the plan."
+        )
+        yield Fact("mend", "To mend it", text)
+
+
+def _warnings(document: Record) -> Iterator[Fact]:
+    return (Fact("warning", "Warning", one_line(text)) for text in document["warnings"])
+
+
 def _fidelity(document: Record) -> Iterator[Fact]:
     fidelity = document["fidelity"]
     if fidelity is None:
@@ -158,7 +193,7 @@ def _fidelity(document: Record) -> Iterator[Fact]:
         return "not a number" if fidelity[key] is None else format(fidelity[key], form)
 
     samples = f"{fidelity['samples']:,} {'held-out' if fidelity['held_out'] else 'calibration'}"
-    agreement = "top-1 agreement" if "kl" in fidelity["loss_name"] else "cosine similarity"
+    agreement = "top-1 agreement" if fidelity["loss_name"] == "kl" else "agreement"
     if fidelity["float_metric"] is not None:
         accuracy = figure("metric", ".1%")
         text = f"{accuracy} on {samples} samples (float: {figure('float_metric', '.1%')})"
@@ -214,6 +249,7 @@ def _exactness(document: Record) -> Fact:
 
 
 def _cautions(document: Record, shorten: Shorten) -> Iterator[Fact]:
+    yield from _warnings(document)
     for gap in document["unsupported"]:
         yield Fact("unsupported", "Unsupported", one_line(abridged(gap, shorten)))
     if document["uncosted"]:

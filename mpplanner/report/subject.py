@@ -12,7 +12,7 @@ from mpplanner.prepared import PreparedGraph
 from mpplanner.resources.limits import Limit
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget
-from mpplanner.search.fidelity import Fidelity
+from mpplanner.search.fidelity import Explanation, Fidelity
 from mpplanner.sizing import Sizing
 
 Record = dict[str, Any]  # plain values, as JSON holds them
@@ -28,6 +28,7 @@ class Subject:
     verdict: tuple[str, str]  # with its reason
     status: str | None = None
     fidelity: Fidelity | None = None
+    explanation: Explanation = field(default_factory=Explanation)
     scores: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     frontier: Sequence[tuple[ResourceUtilization, Fidelity]] = ()
     swept: RUTarget | None = None  # the frontier's metric, if it is known

@@ -215,6 +215,8 @@ def frontier_table(document: Record) -> Table:
     records = [
         point
         | {"size": units.brief(point["used"], metric.unit) + " (this plan)" * point["reported"]}
+        | {"worst": max(filter(None, point["outputs"].values()), default=None)}
+        | {"verdict": "damaged" if point["damaged"] else ""}
         for point in document["frontier"]["points"]
     ]
     is_time = metric.unit is units.SECONDS
@@ -226,11 +228,13 @@ def frontier_table(document: Record) -> Table:
             metric.title + (", ms" if is_time else ", B" * (metric.unit is units.BYTES)),
             milliseconds if is_time else count,
         ),
+        Column("worst", "Worst output", "{:.3g}".format),
         Column("loss", f"{fidelity['loss_name'].upper()} to float", "{:.4g}".format),
         Column("agreement", "Agreement", "{:.1%}".format),
         Column("metric", "Accuracy", "{:.1%}".format)
         if is_accuracy
         else Column("metric", "Your metric", "{:.4g}".format),
+        _text_column("verdict", "Verdict"),
     )
     return _tabulate("frontier", "Measured plans", columns, records)
 

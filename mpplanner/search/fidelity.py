@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -36,3 +37,24 @@ class Fidelity:
         """None in a plan that was saved without each output's error."""
         ranked = self.damaged or sorted(self.outputs, key=lambda name: -self.outputs[name])
         return next(iter(ranked), None)
+
+
+@dataclass(frozen=True)
+class Cause:
+    tensor: str
+    kind: Literal["weight", "activation"]
+    bits: int
+    share: float  # of the worst output's squared error, by the gradients
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a plan's worst output errs.
+
+    wider: widths that would remove most of the error; empty if the target has none that do.
+    error_after: the worst output's error with those tensors in float, if that was measured.
+    """
+
+    causes: tuple[Cause, ...] = ()
+    wider: dict[str, int] = field(default_factory=dict, hash=False)
+    error_after: float | None = None

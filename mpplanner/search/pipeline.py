@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, Protocol, Self, TypeVar
 
 import torch
 
+from mpplanner import cautions
 from mpplanner.errors import ArgumentError, InfeasibleBudgetError, UndecidedError
 from mpplanner.hardware.choices import Widths
 from mpplanner.quant.grid import Quantization
@@ -20,8 +20,9 @@ from mpplanner.resources.compiling import Files
 from mpplanner.search import cache, widening
 from mpplanner.search.assembly import assemble
 from mpplanner.search.calibration import Options, calibrate
+from mpplanner.search.causes import explained
 from mpplanner.search.equalizing import equalized
-from mpplanner.search.fidelity import Fidelity
+from mpplanner.search.fidelity import Explanation, Fidelity
 from mpplanner.search.finalists import choose_finalists
 from mpplanner.search.formulation import Domain, Scores, merged
 from mpplanner.search.job import Job
@@ -46,6 +47,8 @@ class Outcome:
     fidelity: Fidelity
     scores: Scores  # of the choices that were open; they rank widths, and do not predict loss
     bench: Bench | None = None  # what `fidelity` was measured with; a plan file does not keep it
+    explanation: Explanation = field(default_factory=Explanation)
+    warnings: tuple[str, ...] = ()
 
 
 class Study:
@@ -84,7 +87,7 @@ class Study:
                 [*self.sensitivities.by_sample, *self._widening.domain]
             )
             if sentence:
-                warnings.warn(sentence, stacklevel=5)
+                cautions.warn(sentence)
         return self._widening.applied(solver)
 
     def _solved(self, solvers: Sequence[Solver]) -> list[tuple[Widths, float]]:
@@ -121,6 +124,13 @@ class Study:
             self._fidelities.update(zip(group, fidelities, strict=True))
         pairs = zip(plans, keys, strict=True)
         return [self._outcome(plan, self.options, self._fidelities[key]) for plan, key in pairs]
+
+    def explained(self, outcomes: Sequence[Outcome], reported: int = 0) -> list[Outcome]:
+        """With the causes of each one's worst output."""
+        plans = [(outcome.widths, outcome.fidelity) for outcome in outcomes]
+        with _own_mode():
+            found = explained(self.job, self.options, plans, reported)
+        return [replace(x, explanation=why) for x, why in zip(outcomes, found, strict=True)]
 
     def float_metric(self) -> float | None:
         """What `evaluate` gives the float model."""

@@ -92,6 +92,24 @@ def score(job: Job, options: Options, variables: Domain) -> tuple[Options, Sensi
     return replace(options, activations=grids), Sensitivities(complete, len(job.samples.scoring))
 
 
+def costs_at(
+    job: Job, options: Options, widths: Mapping[str, Iterable[int]]
+) -> dict[tuple[str, int], float]:
+    """The mean cost of any choices at these widths, on the grids that `options` holds."""
+    weights = {name: sorted(widths[name]) for name in options.weights}
+    trials = {n: {x: [grids[x]] for x in widths[n]} for n, grids in options.activations.items()}
+    found = _costs(job, _Scorer(job, options, weights, trials))
+    costs = {(name, bits): 0.0 for name in widths for bits in widths[name]}
+    costs |= {(name, bits): float(each.mean()) for (name, bits, _), each in found.items()}
+    graph = job.program.graph
+    trailing = _after_heads(graph, {head.tensor for head in job.heads})
+    trailing -= _after_heads(graph, {name for head in job.heads for name in head.outputs})
+    for choice in job.candidates.activations:
+        for bits in widths[choice.name] if trailing.intersection(choice.rounded) else ():
+            costs[choice.name, bits] += options.errors[choice.name][bits]
+    return costs
+
+
 def _trials(job: Job, options: Options, variables: Domain) -> Trials:
     trials: dict[str, dict[int, list[Grid]]] = defaultdict(dict)
     for choice in job.candidates.activations:

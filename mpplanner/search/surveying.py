@@ -25,6 +25,7 @@ _FEWEST_POSITIONS = 4  # of a channel in one sample, to tell its spread there
 _LONGEST_VECTOR = 64
 _SELDOM = 0.1  # the mean probability of a raw score's event, or of all but the background class
 _WITHIN_REACH = 1e-4  # the probability that some raw score must attain
+_BELOW_ZERO, _ABOVE_ANY_SCORE = -2.0, 16.0
 _CLASSIFIERS = ("Classification", "ForCausalLM", "ForMaskedLM", "LMHeadModel")
 
 
@@ -120,8 +121,7 @@ class _Survey:
         is_joined = any(node.op == "concat" for node in self._stretch)
         spreads = [spread_of(survey, "values", events, shares_by_part(parts), not is_joined)]
         for decisions in (x for x in self._decisions if x.axis == survey.axis):
-            # Raw scores are far below zero but for a few, and only those few decide anything.
-            scores = decisions.mean < _SELDOM
+            scores = _raw_scores(survey, decisions, parts)
             if (scores & (decisions.high > _WITHIN_REACH)).any():
                 spreads.append(spread_of(decisions, "sigmoid", scores.double(), scores))
         has_peaks = len(spreads) > 1 or bool(events.any()) or survey.has_peaks
@@ -146,6 +146,19 @@ class _Survey:
                 if sum(sizes) == channels:
                     return sizes
         return [channels]
+
+
+def _raw_scores(
+    values: ChannelSurvey, decisions: ChannelSurvey, parts: Sequence[int]
+) -> torch.Tensor:
+    """The channels that lie below zero but for a few values, which alone decide anything.
+
+    Beside channels that lie below zero and yet often rise far above it, they are offsets as well.
+    """
+    is_seldom = decisions.mean < _SELDOM
+    is_offset = ~is_seldom & (values.mean < _BELOW_ZERO) & (values.high > _ABOVE_ANY_SCORE)
+    pairs = zip(is_seldom.split(list(parts)), is_offset.split(list(parts)), strict=True)
+    return torch.cat([seldom & ~offsets.any() for seldom, offsets in pairs])
 
 
 def _channel_axes(graph: Graph, name: str) -> list[int]:

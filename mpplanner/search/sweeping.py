@@ -92,7 +92,7 @@ class Sweep:
         return sorted(zip(kept, study.outcomes(plans), strict=True), key=self._used)
 
     def smallest_within(self, study: Study, points: list[Point], drop: Drop) -> int | None:
-        """The index of the smallest point that keeps the metric. Bisection adds to `points`."""
+        """The index of the smallest undamaged point within `drop`. Bisection adds to `points`."""
         by_user = study.float_metric()
         reference = points[0][1].fidelity.float_metric if by_user is None else by_user
         if reference is None:
@@ -102,7 +102,7 @@ class Sweep:
             )
 
         def first_within() -> int | None:
-            metrics = (outcome.fidelity.metric for _, outcome in points)
+            metrics = (None if x.fidelity.damaged else x.fidelity.metric for _, x in points)
             floor = drop.floor(reference)
             return next((i for i, m in enumerate(metrics) if m is not None and m >= floor), None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,9 @@ from mpplanner.search.objective import Head
 from mpplanner.search.spreads import ChannelMoments, Spread, by_channel, event_groups, unmasked
 
 DAMAGING_ERROR = 0.5  # of the spread; docs/fidelity.md has the evidence
+# A detector's few positives lie just past its threshold, so a smaller error loses many of them.
+_DAMAGING_RARE_ERROR, _FEWEST_FOR_RARE = 0.25, 1000  # values in each channel
+_RESTING_ERROR = 1 / 512  # half a step of 8 bits moves the resting values, and no decision
 _SOUND_AGREEMENT = 0.9  # class scores that keep this share of their answers are not damaged
 
 
@@ -86,12 +90,12 @@ class HeadTally:
     def result(self, model: int) -> HeadResult:
         summed, count = self._divergences[model]
         readings = [_reading(spread, errors, model) for spread, errors in self._spreads]
-        loss = float(summed / max(count, 1)) + sum(loss for loss, _, _ in readings)
+        loss = float(summed / max(count, 1)) + sum(reading.loss for reading in readings)
         if self.head.is_classes:
-            error, agreement, is_damaged = self._as_classes(model)
+            error, agreement, is_damaged = self._as_classes(model, readings)
         else:
-            error = max(worst for _, worst, _ in readings)
-            is_damaged = max(least for _, _, least in readings) >= DAMAGING_ERROR
+            error = max(reading.error for reading in readings)
+            is_damaged = any(reading.is_damaged for reading in readings)
             agreement = max(0.0, 1 - error**2)
             if self.head.class_axis:
                 same = float(np.mean(self._same[model]))
@@ -101,13 +105,13 @@ class HeadTally:
         answers = self._answers[model], self._exact_answers
         return HeadResult(self.head, loss, error, agreement, is_damaged, *answers)
 
-    def _as_classes(self, model: int) -> tuple[float, float, bool]:
+    def _as_classes(self, model: int, readings: list[_Reading]) -> tuple[float, float, bool]:
         """Classes compete, so their probabilities count together, and rare ones for little."""
         agreement, shares = float(np.mean(self._same[model])), self._shares.pooled(model)
-        # Against a background, nearly all answers stay the same whatever becomes of the rest.
-        has_changed = agreement < _SOUND_AGREEMENT or self.head.has_peaks
-        is_damaged = shares >= DAMAGING_ERROR and has_changed
+        is_damaged = shares >= DAMAGING_ERROR and agreement < _SOUND_AGREEMENT
         if self.head.has_peaks:
+            # Against a background, most answers stay the same whatever becomes of the rest.
+            is_damaged |= any(reading.is_damaged for reading in readings)
             agreement = min(agreement, max(0.0, 1 - shares**2))
         if self._last_op:
             return shares, agreement, is_damaged
@@ -131,18 +135,27 @@ class HeadTally:
         return stacks[self.head.shown].argmax(self.head.class_axis).flatten().tolist()
 
 
-def _reading(spread: Spread, errors: _Errors, model: int) -> tuple[float, float, float]:
-    """The loss, the worst channel's error, and the least that this could be but for chance."""
+class _Reading(NamedTuple):
+    loss: float
+    error: float  # of the worst channel
+    is_damaged: bool
+
+
+def _reading(spread: Spread, errors: _Errors, model: int) -> _Reading:
     squared, count = errors.squared(model), max(1, errors.moments.count)
     variance = spread.variance.maximum(errors.moments.variance)
     counted = spread.weights > 0
     loss = float((squared / variance)[counted] @ spread.weights[counted])
     # One event more or less in one channel of many proves little; in all together it does.
     ratios = (squared / variance.maximum(spread.events**2 / count))[counted]
-    groups = (like for _, like in event_groups(spread.events))
-    together = [float(squared[like].mean() / variance[like].mean()) for like in groups]
-    worst, usual = float(ratios.max()), max([float(ratios.mean()), *together])
-    return loss, math.sqrt(max(worst, usual)), math.sqrt(max(worst / _luck(ratios, count), usual))
+    worst = float(ratios.max())
+    is_damaged = max(worst / _luck(ratios, count), float(ratios.mean())) >= DAMAGING_ERROR**2
+    for height, like in event_groups(spread.events):
+        error, usual = float(squared[like].mean()), float(variance[like].mean())
+        worst = max(worst, error / usual)
+        limit = DAMAGING_ERROR if count < _FEWEST_FOR_RARE else _DAMAGING_RARE_ERROR
+        is_damaged |= error - (_RESTING_ERROR * height) ** 2 >= limit**2 * usual
+    return _Reading(loss, math.sqrt(worst), is_damaged)
 
 
 def _luck(ratios: torch.Tensor, count: int) -> float:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import torch
 
+from mpplanner import cautions
 from mpplanner.data.feed import Feed
 from mpplanner.data.samples import collect
 from mpplanner.errors import DataError, ModelError
@@ -16,7 +16,7 @@ from mpplanner.quant.biases import with_integer_biases
 from mpplanner.quant.modules import QuantizedModel
 from mpplanner.readers.source import Source
 from mpplanner.search.config import SearchConfig, sample_limit
-from mpplanner.search.fidelity import Fidelity
+from mpplanner.search.fidelity import Explanation, Fidelity
 from mpplanner.search.measuring import Bench, measure
 from mpplanner.search.objective import find_heads
 from mpplanner.search.pipeline import Outcome
@@ -45,16 +45,17 @@ def tuned_outcome(
             bench, [QuantizedModel(bench.program, source.signature, x) for x in both]
         )
     _warn_if_worse(old, new)
-    return replace(outcome, quantization=values, fidelity=new, bench=bench)
+    is_alike = new.worst_output == outcome.fidelity.worst_output
+    why = replace(outcome.explanation, error_after=None) if is_alike else Explanation()
+    return replace(outcome, quantization=values, fidelity=new, bench=bench, explanation=why)
 
 
 def _warn_if_worse(old: Fidelity, new: Fidelity) -> None:
     """Tuning on labels may rightly lead away from the float model, but then accuracy rises."""
     if new.loss > 2 * old.loss and (new.metric or 0) <= (old.metric or 0):
-        warnings.warn(
+        cautions.warn(
             f"Tuning raised the held-out loss from {old.loss:.3g} to {new.loss:.3g}. Unless you "
-            "meant to change the model's answers, lower the learning rate or keep the first plan.",
-            stacklevel=4,
+            "meant to change the model's answers, lower the learning rate or keep the first plan."
         )
 
 

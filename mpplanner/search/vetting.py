@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
+from mpplanner import cautions
 from mpplanner.data.codes import are_bytes
 from mpplanner.data.labels import mismatch
 from mpplanner.data.plausibility import Values, first_layers, span
@@ -32,11 +32,10 @@ def vetted(samples: Samples, program: Program, weights: Values, heads: Sequence[
             found = _answers(samples, program, head)
     if not samples.is_held_out:
         count = sum(map(len, samples.stores))
-        warnings.warn(
+        cautions.warn(
             f"The data has {samples.different} different sample(s) among {count}, so the fidelity "
             "is not measured on held-out samples, and new inputs may fare far worse. Give about "
-            f"{_ADVISED_SAMPLES} or more, each once.",
-            stacklevel=1,
+            f"{_ADVISED_SAMPLES} or more, each once."
         )
     if head is None or found is None:
         return samples
@@ -59,11 +58,10 @@ def _warn_of_scale(samples: Samples, program: Program, weights: Values) -> None:
             x.cpu().numpy() for x in (stacks[name], *(found[x] for x in layer.tensors))
         )
         if np.isfinite(read).all() and (misfit := layer.misfit(read, made, are_bytes(given))):
-            warnings.warn(
+            cautions.warn(
                 f"Input {name!r} spans {span(given)}, which is {misfit}. Check that the data is "
                 "real values, not codes, and is preprocessed as in training "
-                "(on the command line: --scale, --mean and --std).",
-                stacklevel=1,
+                "(on the command line: --scale, --mean and --std)."
             )
             return
 
@@ -90,9 +88,8 @@ def _warn_if_sorted(answers: np.ndarray, classes: int) -> None:
     """Without labels, only the model can tell that a stream began with a few of its classes."""
     commonest = np.sort(np.bincount(answers))[::-1][: max(1, min(classes, len(answers)) // 4)]
     if len(answers) >= 32 and commonest.sum() > 0.9 * len(answers):
-        warnings.warn(
+        cautions.warn(
             "Only the first samples were read, and the model puts nearly all of them in at most "
             f"{len(commonest)} of its {classes} classes. If the data is sorted by class, shuffle "
-            "it, or pass it as a list.",
-            stacklevel=1,
+            "it, or pass it as a list."
         )
