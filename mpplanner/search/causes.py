@@ -24,6 +24,7 @@ from mpplanner.search.team import Team
 _FEWEST_SAMPLES, _USUAL_SAMPLES, _MOST_SAMPLES = 2, 8, 32  # the last for a damaged plan
 _NAMED_SHARE, _MOST_NAMED = 0.8, 5
 _TRIED_SHARES = (_NAMED_SHARE, 0.95, 0.99, math.inf)  # of what wider tensors could remove
+_HELPFUL_SHARE = 0.5
 _MENDED_ERROR = 0.2  # well short of damage, so that a new search has room to differ
 
 
@@ -52,6 +53,8 @@ def explained(
             wider, error = trials[0], None
             if is_damaged and index == reported and wider:
                 wider, error = _measured(job, assemble(job, options, widths), trials)
+            elif sum(cause.share for cause in causes if cause.tensor in wider) < _HELPFUL_SHARE:
+                wider = {}
             found[index] = Explanation(_leading(causes, _NAMED_SHARE)[:_MOST_NAMED], wider, error)
     return [found[index] for index in range(len(plans))]
 

@@ -31,6 +31,7 @@ class Head:
     shown: str  # the tensor whose largest entry is the model's answer
     outputs: tuple[str, ...]  # the model's outputs that it stands for
     is_classes: bool = False  # known to be class scores, and not only shaped like them
+    is_like_classes: bool = False  # not known to be, but its values behave so
     spreads: tuple[Spread, ...] = ()  # found by `surveyed`
     has_peaks: bool = False  # whether what it tells lies in a few of its values
 

@@ -11,10 +11,15 @@ import torch
 
 View = Literal["values", "sigmoid", "softmax"]
 
+PROBABILITY = 1.0  # the height of its events
+# A detector's few positives lie just past its threshold, so an error counts this much more there.
+RARE_GAIN = 2.0
+
 _HUGE = 1e18  # masked scores lie beyond it, and their squares would overflow
 _FLOAT_NOISE = 1e-6  # of a channel's own size
 _DEAD = 1e-5  # of the liveliest channel's spread
-_MANY_CHANNELS, _FAINT = 64, 0.1  # of the median spread
+MANY_CHANNELS = 64
+_FAINT = 0.1  # of the median spread
 _NEARLY_SURE = 0.02  # a probability this near to 0 or 1
 _PEAK = 10.0  # spreads from the mean
 
@@ -60,7 +65,7 @@ class ChannelMoments:
         if not is_live.any():
             return torch.full_like(variance, float(self.mean.square().mean()) or 1.0)
         variance = torch.where(is_live, variance, variance[is_live].mean())
-        if are_alike and len(variance) > _MANY_CHANNELS:
+        if are_alike and len(variance) > MANY_CHANNELS:
             return variance.clamp(min=_FAINT**2 * float(variance.median()))
         return variance
 
@@ -109,7 +114,7 @@ class ChannelSurvey(ChannelMoments):
         is_probability = (self.low >= 0) & (self.high <= 1) & may_be_probabilities
         is_sparse = ~is_probability & (self.zeros > self.count / 2)
         heights = is_sparse * (is_sparse * self.high.maximum(-self.low)).max()
-        return torch.where(is_probability & (self.sure > self.count / 2), 1.0, heights)
+        return torch.where(is_probability & (self.sure > self.count / 2), PROBABILITY, heights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +170,8 @@ def spread_of(
         least = height**2 / (survey.count * int(like.sum()))
         shared = max(float(survey.variance[like].mean()), least)
         variance = torch.where(like, survey.variance.clamp(min=shared), variance)
-    return Spread(view, survey.axis, variance, weights.double() / weights.sum(), events.double())
+    weights = weights.double() / weights.sum() * torch.where(events == PROBABILITY, RARE_GAIN**2, 1)
+    return Spread(view, survey.axis, variance, weights, events.double())
 
 
 def event_groups(events: torch.Tensor) -> list[tuple[float, torch.Tensor]]:

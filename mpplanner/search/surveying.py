@@ -17,7 +17,7 @@ from mpplanner.runnable.chunks import first_chunks
 from mpplanner.runnable.program import Program, Values
 from mpplanner.search.objective import Head
 from mpplanner.search.padding import Padding, padding_masks
-from mpplanner.search.spreads import ChannelSurvey, shares_by_part, spread_of
+from mpplanner.search.spreads import MANY_CHANNELS, ChannelSurvey, shares_by_part, spread_of
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 32, 64
 _CLEARLY_MORE_UNLIKE = 3.0  # before another axis than the usual one is taken for the channels
@@ -26,6 +26,8 @@ _LONGEST_VECTOR = 64
 _SELDOM = 0.1  # the mean probability of a raw score's event, or of all but the background class
 _WITHIN_REACH = 1e-4  # the probability that some raw score must attain
 _BELOW_ZERO, _ABOVE_ANY_SCORE = -2.0, 16.0
+_STANDING_OUT, _FEW_ANSWERS = 0.2, 3
+_BESIDE_KL = 0.1  # what squared error counts for in such a vector
 _CLASSIFIERS = ("Classification", "ForCausalLM", "ForMaskedLM", "LMHeadModel")
 
 
@@ -104,12 +106,15 @@ class _Survey:
         axes = [head.class_axis] if head.class_axis else _channel_axes(graph, head.tensor)
         self._values = [ChannelSurvey(axis) for axis in axes]
         self._decisions = [] if head.class_axis else [ChannelSurvey(axis) for axis in axes]
+        self._best: list[torch.return_types.max] = []  # each sample's top probability and class
 
     def add(self, stack: torch.Tensor) -> None:
         for survey in self._values:
             survey.add(stack.softmax(survey.axis) if self._head.is_classes else stack)
         for survey in self._decisions:
             survey.add(stack.sigmoid())
+        if self._head.class_axis and stack.shape[self._head.class_axis] > MANY_CHANNELS:
+            self._best.append(stack.softmax(self._head.class_axis).flatten(1).max(1))
 
     def head(self) -> Head:
         if self._head.is_classes:
@@ -120,13 +125,27 @@ class _Survey:
         parts = self._parts(len(events))
         is_joined = any(node.op == "concat" for node in self._stretch)
         spreads = [spread_of(survey, "values", events, shares_by_part(parts), not is_joined)]
+        if is_like := self._answers_like_a_classifier():
+            spreads = [replace(spreads[0], weights=_BESIDE_KL * spreads[0].weights)]
         for decisions in (x for x in self._decisions if x.axis == survey.axis):
             scores = _raw_scores(survey, decisions, parts)
             if (scores & (decisions.high > _WITHIN_REACH)).any():
                 spreads.append(spread_of(decisions, "sigmoid", scores.double(), scores))
         has_peaks = len(spreads) > 1 or bool(events.any()) or survey.has_peaks
         has_peaks &= self._head.class_axis is None
-        return replace(self._head, spreads=tuple(spreads), has_peaks=has_peaks)
+        return replace(
+            self._head, spreads=tuple(spreads), has_peaks=has_peaks, is_like_classes=is_like
+        )
+
+    def _answers_like_a_classifier(self) -> bool:
+        """One of many values stands out in each sample, and not always the same one.
+
+        Then KL sees any error that they all share, whatever they mean.
+        """
+        if not self._best:
+            return False
+        shares, classes = map(torch.cat, zip(*self._best, strict=True))
+        return bool(shares.median() > _STANDING_OUT) and len(classes.unique()) > _FEW_ANSWERS
 
     def _against_background(self, survey: ChannelSurvey) -> Head:
         """Where one class takes nearly every position, the mean KL hardly sees the others."""

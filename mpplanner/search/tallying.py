@@ -12,12 +12,22 @@ import torch
 from mpplanner.graph.model import Graph
 from mpplanner.runnable.program import Values
 from mpplanner.search.objective import Head
-from mpplanner.search.spreads import ChannelMoments, Spread, by_channel, event_groups, unmasked
+from mpplanner.search.spreads import (
+    MANY_CHANNELS,
+    PROBABILITY,
+    RARE_GAIN,
+    ChannelMoments,
+    Spread,
+    by_channel,
+    event_groups,
+    unmasked,
+)
 
-DAMAGING_ERROR = 0.5  # of the spread; docs/fidelity.md has the evidence
-# A detector's few positives lie just past its threshold, so a smaller error loses many of them.
-_DAMAGING_RARE_ERROR, _FEWEST_FOR_RARE = 0.25, 1000  # values in each channel
+# Of the spread: in values, and in classes' probabilities. docs/fidelity.md has the evidence.
+DAMAGING_ERROR = _DAMAGING_SHARES = 0.5
+_FEWEST_FOR_RARE = 1000  # values in each channel
 _RESTING_ERROR = 1 / 512  # half a step of 8 bits moves the resting values, and no decision
+_STANDING_OUT = 3.0  # times the median channel's error
 _SOUND_AGREEMENT = 0.9  # class scores that keep this share of their answers are not damaged
 
 
@@ -89,26 +99,27 @@ class HeadTally:
 
     def result(self, model: int) -> HeadResult:
         summed, count = self._divergences[model]
-        readings = [_reading(spread, errors, model) for spread, errors in self._spreads]
+        readings = [_reading(self.head, spread, errors, model) for spread, errors in self._spreads]
         loss = float(summed / max(count, 1)) + sum(reading.loss for reading in readings)
         if self.head.is_classes:
             error, agreement, is_damaged = self._as_classes(model, readings)
         else:
             error = max(reading.error for reading in readings)
             is_damaged = any(reading.is_damaged for reading in readings)
+            is_damaged |= self.head.is_like_classes and self._has_lost_answers(model)
             agreement = max(0.0, 1 - error**2)
             if self.head.class_axis:
                 same = float(np.mean(self._same[model]))
-                # Equal top classes say nothing of values whose largest is always the same one.
-                is_telling = len(set(self._exact_answers)) > 1 and not is_damaged
+                # Equal top classes flatter values whose largest is always the same one.
+                is_telling = len(set(self._exact_answers)) > 1
+                is_telling &= same < _SOUND_AGREEMENT or not is_damaged
                 agreement = same if is_telling else min(same, agreement)
         answers = self._answers[model], self._exact_answers
         return HeadResult(self.head, loss, error, agreement, is_damaged, *answers)
 
     def _as_classes(self, model: int, readings: list[_Reading]) -> tuple[float, float, bool]:
-        """Classes compete, so their probabilities count together, and rare ones for little."""
         agreement, shares = float(np.mean(self._same[model])), self._shares.pooled(model)
-        is_damaged = shares >= DAMAGING_ERROR and agreement < _SOUND_AGREEMENT
+        is_damaged = self._has_lost_answers(model)
         if self.head.has_peaks:
             # Against a background, most answers stay the same whatever becomes of the rest.
             is_damaged |= any(reading.is_damaged for reading in readings)
@@ -118,10 +129,15 @@ class HeadTally:
         worst = (self._scores.squared(model) / self._scores.moments.floored(are_alike=True)).max()
         return math.sqrt(float(worst)), agreement, is_damaged
 
+    def _has_lost_answers(self, model: int) -> bool:
+        """Classes compete, so their probabilities count together, and rare ones for little."""
+        has_changed = float(np.mean(self._same[model])) < _SOUND_AGREEMENT
+        return has_changed and self._shares.pooled(model) >= _DAMAGING_SHARES
+
     def _views(self, stacks: Values) -> list[tuple[_Errors, torch.Tensor]]:
         head = self.head
         views = [(errors, spread.seen(stacks[head.tensor])) for spread, errors in self._spreads]
-        if not head.is_classes:
+        if not head.is_classes and not head.is_like_classes:
             return views
         shown = stacks[head.shown]
         if not self._last_op:
@@ -141,7 +157,7 @@ class _Reading(NamedTuple):
     is_damaged: bool
 
 
-def _reading(spread: Spread, errors: _Errors, model: int) -> _Reading:
+def _reading(head: Head, spread: Spread, errors: _Errors, model: int) -> _Reading:
     squared, count = errors.squared(model), max(1, errors.moments.count)
     variance = spread.variance.maximum(errors.moments.variance)
     counted = spread.weights > 0
@@ -149,13 +165,19 @@ def _reading(spread: Spread, errors: _Errors, model: int) -> _Reading:
     # One event more or less in one channel of many proves little; in all together it does.
     ratios = (squared / variance.maximum(spread.events**2 / count))[counted]
     worst = float(ratios.max())
-    is_damaged = max(worst / _luck(ratios, count), float(ratios.mean())) >= DAMAGING_ERROR**2
+    limit, mean_limit = DAMAGING_ERROR, DAMAGING_ERROR
+    if head.class_axis and len(ratios) > MANY_CHANNELS:
+        # Among a sound classifier's many logits, some err twice as much as most.
+        limit = max(limit, _STANDING_OUT * math.sqrt(float(ratios.median())))
+        limit, mean_limit = (limit, 1.0) if head.is_like_classes else (min(limit, 1.0), mean_limit)
+    is_damaged = worst / _luck(ratios, count) >= limit**2 or ratios.mean() >= mean_limit**2
     for height, like in event_groups(spread.events):
         error, usual = float(squared[like].mean()), float(variance[like].mean())
         worst = max(worst, error / usual)
-        limit = DAMAGING_ERROR if count < _FEWEST_FOR_RARE else _DAMAGING_RARE_ERROR
+        is_detection = height == PROBABILITY and count >= _FEWEST_FOR_RARE
+        limit = DAMAGING_ERROR / (RARE_GAIN if is_detection else 1)
         is_damaged |= error - (_RESTING_ERROR * height) ** 2 >= limit**2 * usual
-    return _Reading(loss, math.sqrt(worst), is_damaged)
+    return _Reading(loss, math.sqrt(worst), bool(is_damaged))
 
 
 def _luck(ratios: torch.Tensor, count: int) -> float:
