@@ -24,7 +24,8 @@ from mpplanner.search.spreads import (
 )
 
 # Of the spread: in values, and in classes' probabilities. docs/fidelity.md has the evidence.
-DAMAGING_ERROR = _DAMAGING_SHARES = 0.5
+DAMAGING_ERROR, _DAMAGING_SHARES = 0.4, 0.5
+_BLURRING_ERROR = 0.2  # with less in most channels, changed answers are near ties
 _FEWEST_FOR_RARE = 1000  # values in each channel
 _RESTING_ERROR = 1 / 512  # half a step of 8 bits moves the resting values, and no decision
 _STANDING_OUT = 3.0  # times the median channel's error
@@ -106,9 +107,9 @@ class HeadTally:
         else:
             error = max(reading.error for reading in readings)
             is_damaged = any(reading.is_damaged for reading in readings)
-            is_damaged |= self.head.is_like_classes and self._has_lost_answers(model)
             agreement = max(0.0, 1 - error**2)
             if self.head.class_axis:
+                is_damaged |= readings[0].usual > _BLURRING_ERROR and self._has_lost_answers(model)
                 same = float(np.mean(self._same[model]))
                 # Equal top classes flatter values whose largest is always the same one.
                 is_telling = len(set(self._exact_answers)) > 1
@@ -137,12 +138,13 @@ class HeadTally:
     def _views(self, stacks: Values) -> list[tuple[_Errors, torch.Tensor]]:
         head = self.head
         views = [(errors, spread.seen(stacks[head.tensor])) for spread, errors in self._spreads]
-        if not head.is_classes and not head.is_like_classes:
+        if head.class_axis is None:
             return views
         shown = stacks[head.shown]
         if not self._last_op:
             shares = shown.softmax(head.class_axis or -1)
-            return [*views, (self._scores, shown), (self._shares, shares)]
+            views += [(self._scores, shown)] if head.is_classes else []
+            return [*views, (self._shares, shares)]
         return [*views, (self._shares, shown.exp() if self._last_op == "log_softmax" else shown)]
 
     def _top_classes(self, stacks: Values) -> list[int]:
@@ -154,6 +156,7 @@ class HeadTally:
 class _Reading(NamedTuple):
     loss: float
     error: float  # of the worst channel
+    usual: float  # of the median one
     is_damaged: bool
 
 
@@ -164,20 +167,20 @@ def _reading(head: Head, spread: Spread, errors: _Errors, model: int) -> _Readin
     loss = float((squared / variance)[counted] @ spread.weights[counted])
     # One event more or less in one channel of many proves little; in all together it does.
     ratios = (squared / variance.maximum(spread.events**2 / count))[counted]
-    worst = float(ratios.max())
+    worst, median = float(ratios.max()), math.sqrt(float(ratios.median()))
     limit, mean_limit = DAMAGING_ERROR, DAMAGING_ERROR
     if head.class_axis and len(ratios) > MANY_CHANNELS:
         # Among a sound classifier's many logits, some err twice as much as most.
-        limit = max(limit, _STANDING_OUT * math.sqrt(float(ratios.median())))
+        limit = max(limit, _STANDING_OUT * median)
         limit, mean_limit = (limit, 1.0) if head.is_like_classes else (min(limit, 1.0), mean_limit)
     is_damaged = worst / _luck(ratios, count) >= limit**2 or ratios.mean() >= mean_limit**2
     for height, like in event_groups(spread.events):
         error, usual = float(squared[like].mean()), float(variance[like].mean())
         worst = max(worst, error / usual)
         is_detection = height == PROBABILITY and count >= _FEWEST_FOR_RARE
-        limit = DAMAGING_ERROR / (RARE_GAIN if is_detection else 1)
+        limit = _DAMAGING_SHARES / RARE_GAIN if is_detection else DAMAGING_ERROR
         is_damaged |= error - (_RESTING_ERROR * height) ** 2 >= limit**2 * usual
-    return _Reading(loss, math.sqrt(worst), bool(is_damaged))
+    return _Reading(loss, math.sqrt(worst), median, bool(is_damaged))
 
 
 def _luck(ratios: torch.Tensor, count: int) -> float:
