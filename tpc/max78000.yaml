@@ -27,6 +27,7 @@ runtime:
   order: listed
   other_ops: missing
   most_layers: 32
+  most_biases: 2048  # four memories of 512 B
 memory:
   flash: 432 KiB
   ram: 512 KiB

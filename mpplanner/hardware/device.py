@@ -51,6 +51,7 @@ class Runtime(Record):
         default="run", description="Ops that `ops` leaves out."
     )
     most_layers: PositiveInt | None = Field(default=None, description="Of ops that multiply.")
+    most_biases: PositiveInt | None = Field(default=None, description="Of all layers together.")
     code: Formula = Field(
         default="0", description="Flash for the runtime alone; with 0, none is reserved."
     )

@@ -53,6 +53,10 @@ def find_gaps(candidates: Candidates) -> tuple[Gap, ...]:
     if runtime.most_layers and len(layers) > runtime.most_layers:
         reason = f"the target runs {runtime.most_layers} layers, and the model has {len(layers)}"
         gaps.append(_gap(layers[runtime.most_layers], reason))
+    biases = sum(graph.tensors[name].elements for x in layers for name in ops.biases(graph, x))
+    if runtime.most_biases and biases > runtime.most_biases:
+        reason = f"the target holds {runtime.most_biases:,} biases, and the model has {biases:,}"
+        gaps.append(_gap(layers[-1], reason))
     return tuple(gaps)
 
 

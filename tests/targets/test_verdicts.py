@@ -126,3 +126,9 @@ def test_external_flash_is_not_said_to_hold_until_its_size_is_given():
     assert "Not checked" not in mp.analyze(*case, with_memory(chip, flash="4 MiB")).reason
     large = nn.Linear(6400, 6400, device="meta")  # 39 MiB
     assert mp.analyze(large, None, chip, input_shapes=(1, 6400)).verdict == "infeasible"
+
+
+@pytest.mark.parametrize(("layers", "verdict"), [(8, "fits"), (9, "unknown")])
+def test_the_max78000_holds_2048_biases(layers, verdict):
+    wide = [nn.Conv2d(*((508, 4) if n % 2 else (4, 508)), 1) for n in range(layers)]
+    assert mp.analyze(nn.Sequential(*wide), torch.zeros(1, 4, 2, 2), "max78000").verdict == verdict
