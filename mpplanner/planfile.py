@@ -17,6 +17,7 @@ import torch
 from mpplanner import bounds
 from mpplanner.errors import ArgumentError, DataError, ModelError, MPPlannerError, first_line
 from mpplanner.files import StrPath, write_atomically
+from mpplanner.graph.model import Graph
 from mpplanner.hardware.loading import validate
 from mpplanner.hardware.rules import Rule
 from mpplanner.prepared import PreparedGraph
@@ -93,6 +94,10 @@ def load(
     tpc = validate(saved["target"], f"in {path}")
     prepared = PreparedGraph(source, tpc, rules, saved["accounting"], saved["batch_size"])
     shapes = _shapes(prepared)
+    if saved["version"] == 1:
+        saved["shapes"] |= {
+            x: shapes[x] for x in _pooled(prepared.graph) & {*shapes} & {*saved["shapes"]}
+        }
     for name in shapes | saved["shapes"]:
         if shapes.get(name) != saved["shapes"].get(name):
             raise ModelError(f"{mismatch} the graphs differ at {name!r}. {advice}")
@@ -103,6 +108,15 @@ def _shapes(prepared: PreparedGraph) -> dict[str, list[int]]:
     """The shape of every quantized tensor, and of those inside fusions."""
     names = (*prepared.candidates.choice_of, *prepared.candidates.fusion_outputs)
     return {name: list(prepared.graph.tensors[name].shape) for name in names}
+
+
+def _pooled(graph: Graph) -> set[str]:
+    """What follows from a pool. Version 1 may state a last window there that no runtime takes."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        if node.op in ("max_pool", "avg_pool") or found.intersection(node.inputs):
+            found.update(node.outputs)
+    return found
 
 
 def _digest(document: str, tensors: Mapping[str, torch.Tensor]) -> str:
@@ -136,7 +150,7 @@ def _read(path: Path) -> tuple[dict[str, Any], Tensors]:
         )
     if header.get("sha256") != _digest(header.get("plan", ""), tensors):
         raise DataError(f"{path} is damaged: its checksum is wrong. Save the plan again.")
-    return json.loads(header["plan"]), tensors
+    return json.loads(header["plan"]) | {"version": int(header["version"])}, tensors
 
 
 def _outcome(saved: Mapping[str, Any], tensors: Tensors, prepared: PreparedGraph) -> Outcome:

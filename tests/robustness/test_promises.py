@@ -116,6 +116,13 @@ def test_a_plan_of_version_1_for_an_onnx_model_loads():
     assert found == pytest.approx(exact[0].tolist(), abs=0.3)
 
 
+def test_a_plan_of_version_1_with_a_window_too_many_loads():
+    plan = mp.load_plan(STORED / "ceil_mode.plan", STORED / "ceil_mode.onnx")
+    assert plan.layers[1].output_shape == (1, 3, 3, 3)  # the file says 4 x 4
+    found = plan.apply()(torch.linspace(-1, 1, 50).reshape(1, 2, 5, 5)).flatten().tolist()
+    assert found == pytest.approx([-0.389864, 0.056502], abs=1e-5)  # as when it was saved
+
+
 def test_a_plan_of_version_1_for_a_pytorch_model_loads():
     model = nn.Sequential(nn.Linear(4, 3), nn.ReLU(), nn.Linear(3, 2))
     for tensor in model.parameters():
