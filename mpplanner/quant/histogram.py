@@ -29,6 +29,7 @@ class Histogram:
         self.counts = np.zeros(_BINS)
         self.low = self.high = 0.0  # the extremes, and zero, which every grid must hold
         self.has_nan = False
+        self.size = 0  # how many values it has seen
 
     def add(self, values: torch.Tensor, normalized: bool = False) -> None:
         """Count the values. Infinities are left out.
@@ -45,6 +46,7 @@ class Histogram:
         if not math.isfinite(low + high) and not math.isnan(low):
             return self.add(flat[flat.isfinite()])
         self.has_nan |= math.isnan(low)
+        self.size += len(flat)
         self.low, self.high = min(self.low, low), max(self.high, high)
         if len(flat) > _MOST_COUNTED:
             # A step that divides no axis visits every channel and position alike.
@@ -57,6 +59,7 @@ class Histogram:
     def _add_rows(self, rows: torch.Tensor) -> None:
         low, high = map(float, torch.aminmax(rows))
         self.low, self.high = min(self.low, low), max(self.high, high)
+        self.size += rows.numel()
         squares = rows.double().square().mean(1, keepdim=True)
         weights = (squares + 0.01 * squares.median() + _SMALLEST_SCALE).reciprocal()
         bins = _bins(rows.flatten())
@@ -64,6 +67,7 @@ class Histogram:
 
     def merge(self, other: Histogram) -> None:
         self.counts += other.counts
+        self.size += other.size
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.has_nan |= other.has_nan
 

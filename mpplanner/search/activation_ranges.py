@@ -22,6 +22,7 @@ from mpplanner.search.job import Job
 _WIDE_TAILS = 1.5
 # Room for values beyond those that calibration saw, as a share of the way from the mean to those.
 _OUTPUT_ROOM, _PEAK_ROOM = 0.1, 0.25
+_ROOM_FOR_FEW, _ENOUGH_VALUES = 0.2, 512
 _PEAK = 10.0  # standard deviations from the mean
 
 
@@ -58,10 +59,14 @@ class Ranges:
             return [fitted(self._bounded(choice, seen.times(Interval(2, 2)), self._wide_live))]
         mean, deviation = histogram.moments()
         has_peaks = self._has_peaks and max(abs(x - mean) for x in seen) > _PEAK * deviation
-        room = _PEAK_ROOM if self._has_peaks else _OUTPUT_ROOM
+        # The extremes of a few values are soon exceeded.
+        doubt = _ROOM_FOR_FEW * math.log(_ENOUGH_VALUES / max(histogram.size, 1))
+        room = max(_PEAK_ROOM if self._has_peaks else _OUTPUT_ROOM, doubt)
         roomy = Interval(*(end and end + room * (end - mean) for end in seen))
         whole = fitted(self._bounded(choice, roomy, self._live))
         if not self._near_outputs.isdisjoint(choice.tensors) and (self._has_peaks or bits >= 8):
+            return [whole]
+        if doubt > _OUTPUT_ROOM and bits >= 8:
             return [whole]
         usual = fitted(seen, self._answers.isdisjoint(choice.tensors))
         others = [usual, *other_ranges(usual, spec)]

@@ -173,14 +173,14 @@ def _reading(head: Head, spread: Spread, errors: _Errors, model: int) -> _Readin
         # Among a sound classifier's many logits, some err twice as much as most.
         limit = max(limit, _STANDING_OUT * median)
         limit, mean_limit = (limit, 1.0) if head.is_like_classes else (min(limit, 1.0), mean_limit)
-    is_damaged = worst / _luck(ratios, count) >= limit**2 or ratios.mean() >= mean_limit**2
+    is_damaged = worst / _luck(ratios, count) >= limit**2 or float(ratios.mean()) >= mean_limit**2
     for height, like in event_groups(spread.events):
         error, usual = float(squared[like].mean()), float(variance[like].mean())
         worst = max(worst, error / usual)
         is_detection = height == PROBABILITY and count >= _FEWEST_FOR_RARE
         limit = _DAMAGING_SHARES / RARE_GAIN if is_detection else DAMAGING_ERROR
         is_damaged |= error - (_RESTING_ERROR * height) ** 2 >= limit**2 * usual
-    return _Reading(loss, math.sqrt(worst), median, bool(is_damaged))
+    return _Reading(loss, math.sqrt(worst), median, is_damaged)
 
 
 def _luck(ratios: torch.Tensor, count: int) -> float:

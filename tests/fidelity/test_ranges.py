@@ -52,6 +52,13 @@ def test_values_that_another_reader_needs_are_kept():
     assert span(plan, "layer.2:linear")[0] < -200
 
 
+def test_a_range_from_a_few_values_leaves_room_for_new_ones():
+    model = models.regressor([0.0], [1.0])
+    plan = mp.search(model, ROWS[:8], rules=AT_8_BITS, config=FAST)
+    assert span(plan, "input")[1] > 1.3 * ROWS[[0, 3]].max()  # two rows that calibration reads
+    assert models.errors(model, plan, NEW_ROWS).max() < 0.3
+
+
 def test_a_dead_zone_moves_with_the_gains():
     graph = mp.prepare(behind_a_move(nn.functional.hardswish), ROWS).graph
     node = next(node.name for node in graph.nodes if node.op == "hardswish")

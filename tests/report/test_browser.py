@@ -55,7 +55,8 @@ def sort_by(page, key):
 
 def test_figures_equal_the_jsons(show, frontier, document_of):
     page, document = show(frontier[1]), document_of(frontier[1])
-    assert page.inner_text("#verdict") == "Fits"
+    assert page.inner_text("#verdict") == frontier[1].verdict.capitalize()
+    assert f"{document['worst_output']['error']:.3g}" in page.inner_text("#fact-worst b")
     assert number(page.inner_text("#fact-arena b")) == document["arena"]
     assert page.inner_text("#fact-fidelity b") == f"{document['fidelity']['agreement']:.1%}"
     for entry in document["resources"][:3]:

@@ -152,7 +152,7 @@ def test_two_processes_give_the_plan_of_one(plain, tmp_path):
     for rank in "01":
         found, scored_chunks, refusal = json.loads((tmp_path / rank).read_text())
         assert_alike(found, plain)
-        assert scored_chunks == {"0": 2, "1": 1}[rank]
+        assert scored_chunks == {"0": 2, "1": 1}[rank] + 1  # each finds the plan's causes
         assert "different samples" in refusal
 
 
