@@ -27,7 +27,6 @@ class Noise:
     """The loss from rounding values of shape (scales, groups, rows, columns), whose rows are
     multiplied by the factors of `writes`, and whose columns are divided by those of `reads`."""
 
-    tensors: tuple[str, ...]
     powers: np.ndarray  # of the values' sizes; a first axis has an entry for each end of the grid
     felt: np.ndarray  # for each row, its loss if the grid spans 1 and its columns' energy is 1
     energy: np.ndarray  # for each column, the mean square of what multiplies it

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -33,29 +33,27 @@ class Survey:
     def __init__(
         self, job: Job, activations: Iterable[Key], inputs: Iterable[Key], results: Iterable[Key]
     ) -> None:
-        self._job, self._seen = job, 0
+        self._job, self._seen, self._generator = job, 0, job.generator()
         self._activations, self._inputs, self._results = map(
             _by_name, (activations, inputs, results)
         )
         self._found: dict[tuple[Key, str], list[np.ndarray]] = defaultdict(list)
 
     def probe(self, count: int) -> None:
-        """Take every figure on the first samples."""
+        """Take every figure on further samples, up to `count` in all."""
         job, names = self._job, {*self._activations, *self._inputs, *self._results}
-        prober, generator = Prober(job, (), names), job.generator()
-        retained = 1 + job.effort.probes
-        for inputs in first_chunks(job.program, job.samples.calibration, count, retained):
+        prober = Prober(job, (), names)
+        for inputs in self._further(count, retained=1 + job.effort.probes):
             padding = Padding.of(job.program.graph, inputs)
-            for block, stacks, gradients in prober.backwards(inputs, generator):
+            for block, stacks, gradients in prober.backwards(inputs, self._generator):
                 for name in names & block.made:
                     stack = padding.zeroed(stacks[name])
                     self._add_extremes(name, stack)
                     self._add_sums(name, stack, gradients.get(name) or [torch.zeros_like(stack)])
-        self._seen = count
 
     def extend(self, count: int, names: Collection[str]) -> None:
-        """Take these activations' extremes on further samples, up to `count` in all."""
-        program, start = self._job.program, 0
+        """The same for these activations' extremes alone."""
+        program = self._job.program
         made = (n for n, x in enumerate(program.steps, 1) if any(y in names for y in x.outputs))
         block = split(program, [max(made)])[0]
 
@@ -69,11 +67,8 @@ class Survey:
 
             block.run(inputs, observe=observe, wanted=())
 
-        for inputs in first_chunks(program, self._job.samples.calibration, count):
-            skipped = max(0, self._seen - start)
-            start += len(next(iter(inputs.values())))
-            if start > self._seen:
-                run({name: stack[skipped:] for name, stack in inputs.items()})
+        for inputs in self._further(count):
+            run(inputs)
 
     def extremes(self, key: Key) -> tuple[np.ndarray, np.ndarray]:
         """An activation's lows and highs, as (samples, channels). They include zero."""
@@ -92,6 +87,16 @@ class Survey:
         """The mean square of a layer's input, or its variance."""
         mean, square = (self._figure(key, figure).mean(0) for figure in ("mean", "square"))
         return (square - is_centred * mean**2).clip(0)
+
+    def _further(self, count: int, retained: int = 0) -> Iterator[Values]:
+        end = 0
+        for inputs in first_chunks(
+            self._job.program, self._job.samples.calibration, count, retained
+        ):
+            end += len(next(iter(inputs.values())))
+            if end > self._seen:
+                yield {name: stack[self._seen - end :] for name, stack in inputs.items()}
+        self._seen = end
 
     def _figure(self, key: Key, figure: str) -> np.ndarray:
         return np.concatenate(self._found[key, figure]).astype(np.float64)

@@ -26,7 +26,7 @@ from mpplanner.search.job import Job
 from mpplanner.search.noises import Noises
 from mpplanner.search.regions import FIXED, Regions, find_regions
 
-_PROBED, _SURVEYED = 8, 32  # samples, for gradients and for ranges
+_GLANCED, _PROBED, _SURVEYED = 4, 8, 32  # samples: for a first look, for gradients, for ranges
 _NARROW_BITS = 4
 _STEPS_PER_OCTAVE = 16  # factors are rounded, so that another order of sums seldom moves one
 _LEAST_SAVED, _LEAST_SHARE_SAVED = (
@@ -93,14 +93,14 @@ class _Selection:
         regions, noises, ones = self._regions, self._noises, np.ones_like(self._factors)
         if not noises.matter:
             return ones
-        noises.survey.probe(_PROBED)
-        constants = noises.of_constants()
-        chosen = self._paying([*noises.of_activations(), *constants], set(regions.region) - {FIXED})
+        noises.survey.probe(_GLANCED)
+        chosen = self._paying(noises.found(), set(regions.region) - {FIXED})
         if not chosen:
             return ones
         carriers = {name for name, x in regions.labels.items() if regions.of(x) & chosen.keys()}
+        noises.survey.probe(_PROBED)
         noises.survey.extend(_SURVEYED, carriers)
-        every = [*noises.of_activations(), *constants]
+        every = noises.found()
         self._balance(every, self._afforded(self._paying(every, chosen)))
         return 2 ** (np.round(np.log2(self._factors) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
 
@@ -176,7 +176,7 @@ def _changed_constants(
 
 def _is_same(job: Job, program: Program) -> bool:
     """False where an op mixes channels after all, or values overflow."""
-    stacks = next(first_chunks(program, job.samples.calibration, 2))
+    stacks = next(first_chunks(program, job.samples.calibration, 1))
     wanted = [head.tensor for head in job.heads]
     old, new = (each.run(stacks, wanted=wanted) for each in (job.program, program))
     return all((new[x] - old[x]).norm() <= _TOLERANCE * old[x].norm() for x in wanted)

@@ -58,16 +58,15 @@ class Noises:
             np.minimum.at(ceilings, labels, _RELU6_REACH / (peaks + TINY))
         return ceilings
 
-    def of_activations(self) -> list[Noise]:
+    def found(self) -> list[Noise]:
+        """By the samples that have been surveyed so far."""
         floors: dict[Key, np.ndarray] = {}
         for scaler in self._regions.scalers:
             if scaler.bias and scaler.reads.any() and scaler.inputs <= _FEW_INPUTS:
                 key = self._ends(scaler)[0]
                 floors[key] = np.maximum(floors.get(key, 0), self._range_for_bias(scaler))
-        return [self._activation(choice, floors) for choice in self._activations]
-
-    def of_constants(self) -> list[Noise]:
-        return [self._constant(scaler, choice) for scaler, choice in self._rounded]
+        constants = [self._constant(scaler, choice) for scaler, choice in self._rounded]
+        return [self._activation(choice, floors) for choice in self._activations] + constants
 
     def _key(self, name: str) -> Key:
         rank, labels = len(self._graph.tensors[name].shape), self._regions.labels
@@ -99,7 +98,6 @@ class Noises:
         unit = largest.max() or 1
         step = unit / 2 ** self._widths[choice.name]
         return Noise(
-            choice.tensors,
             (largest.T / unit).reshape(2, 1, 1, -1, 1) ** POWER,
             np.bincount(index, np.concatenate(felt)).reshape(1, 1, -1) * step**2 * _HALF_VARIANCE,
             np.ones((1, 1, 1)),
@@ -134,7 +132,6 @@ class Noises:
             powers = (felt / felt.sum(1, keepdims=True))[:, None] @ (sizes / units) ** POWER
             felt, writes, lead = felt.sum(1), np.full(groups, FIXED), (groups, 1)
         return Noise(
-            choice.tensors,
             powers.reshape(1, *lead, *powers.shape[1:]),
             felt.reshape(*lead, -1),
             energy.reshape(*lead, -1),

@@ -129,3 +129,13 @@ def test_transformers(name):
         nn.init.normal_(parameter, std=0.5)
     found = {x.rpartition(".")[2] for x in writers(model.eval(), inputs)}
     assert found == set(TRANSFORMERS[name].split())
+
+
+def test_a_transformer_as_an_onnx_file(tmp_path):
+    model, inputs = transformer("GPT-2")
+    for parameter in model.parameters():
+        nn.init.normal_(parameter, std=0.5)
+    tokens = inputs["input_ids"]
+    torch.onnx.export(model.eval(), (tokens[:1],), tmp_path / "model.onnx", verbose=False)
+    found = {x.rpartition(".")[2] for x in writers(tmp_path / "model.onnx", tokens)}
+    assert found >= set(TRANSFORMERS["GPT-2"].split())
