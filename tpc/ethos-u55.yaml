@@ -23,7 +23,7 @@ operator_sets:
     forbidden: &one_width [{input: 8, output: 16}, {input: 16, output: 8}]
   - name: fully connected
     ops: [linear, matmul]
-    weights: {bits: *coded, base: 8, narrow_range: true, granularity: tensor}
+    weights: {bits: *coded, base: 8, narrow_range: true, granularity: tensor, uneven_outputs: true}
     forbidden: *one_width
   # Written as MEAN, which has a scale of its own. On its input's, an average keeps few steps.
   - name: global average

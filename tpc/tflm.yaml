@@ -34,7 +34,7 @@ operator_sets:
       - {input: 16, output: 8}
   - name: fully connected
     ops: [linear]
-    weights: {bits: [8, 4], base: 8, narrow_range: true, granularity: tensor}
+    weights: {bits: [8, 4], base: 8, narrow_range: true, granularity: tensor, uneven_outputs: true}
     forbidden: *one_width
   - name: transposed convolution
     ops: [conv_transpose]

@@ -23,6 +23,7 @@ from mpplanner.hardware.choices import (
 )
 from mpplanner.hardware.fusing import Fusion, fuse
 from mpplanner.hardware.kernel_limits import with_detours
+from mpplanner.hardware.row_scales import with_row_scales
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.ruling import apply_rules, nearest_base
 from mpplanner.hardware.schema import ActivationSpec, TargetPlatformCapabilities, WeightSpec
@@ -44,7 +45,9 @@ def find_candidates(
         graph,
         tpc,
         fusions,
-        tuple(_weight_choices(graph, tpc, masks)),
+        tuple(
+            with_row_scales(graph, choice, values) for choice in _weight_choices(graph, tpc, masks)
+        ),
         _Grouping(graph, tpc, masks).choices(fusions),
         values=values,
     )

@@ -22,7 +22,10 @@ def convert_model(candidates: Candidates) -> Conversion | None:
         return None
     ranges = {name: c.spec.fixed_range for c in candidates.activations for name in c.tensors}
     fusions = (fusion.nodes for fusion in candidates.fusions)
-    variant = Variant(candidates.detours, candidates.wide_tensors, candidates.gated)
+    by_channel = frozenset(
+        c.name for c in candidates.weights if c.spec.uneven_outputs and c.out_axis is not None
+    )
+    variant = Variant(candidates.detours, candidates.wide_tensors, candidates.gated, by_channel)
     return convert(graph, fusions, ranges, variant)
 
 

@@ -44,6 +44,9 @@ class Quantizer(Record):
 
 class WeightSpec(Quantizer):
     granularity: Literal["tensor", "channel"] = "channel"
+    uneven_outputs: bool = Field(
+        default=False, description="A last layer whose rows differ widely has a scale for each."
+    )
     narrow_range: bool = Field(default=False, description="The lowest code is unused: -127..127.")
     group_size: PositiveInt | None = Field(default=None, description="Inputs that share a scale.")
     groups_on_request: bool = Field(default=False, description="Rules may set a group size.")

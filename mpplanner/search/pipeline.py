@@ -79,9 +79,10 @@ class Study:
         """The solver, with wider widths for the tensors that measurement shows to need them."""
         if self._widening is None:
             choices = self.job.candidates.choices
-            costs = {name: self._found.mean(name, choices[name].base) for name in self._suspects}
+            costs = {x: self._found.mean(x, choices[x].base) for x in self._suspects}
+            has_peaks = any(head.has_peaks for head in self.job.heads)
             self._widening, sentence = widening.choose(
-                solver, self._suspects, costs, self.options.outlying, self._solved
+                solver, self._suspects, costs, self.options.outlying, self._solved, has_peaks
             )
             self.sensitivities = self._found.of(
                 [*self.sensitivities.by_sample, *self._widening.domain]
@@ -92,7 +93,7 @@ class Study:
 
     def _solved(self, solvers: Sequence[Solver]) -> list[tuple[Widths, float]]:
         plans = [x.best(self._found.of(x.formulation.variables).scores()) for x in solvers]
-        return [(outcome.widths, outcome.fidelity.loss) for outcome in self.outcomes(plans)]
+        return [(x.widths, x.fidelity.loss) for x in self.outcomes(plans)]
 
     def best(self, solver: Solver) -> Outcome:
         """The finalist that does best on the held-out samples, or by the user's metric."""

@@ -7,6 +7,7 @@ in a transformer, with boxes beside scores, and with an input of unlike features
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ _HARMFUL, _HARMFUL_OUTLIERS, _MILD = 2e-3, 3e-4, 1e-4
 _SERIOUS_LOSS = 0.03  # from here, tensors that do mild harm each are tried too
 # A wider plan must bring the measured loss down to this share, and by at least this much.
 _WORTHWHILE_SHARE, _LEAST_GAIN = 0.6, 0.01
+# A detector's few positives lie just past a threshold, so that far less loss changes its answers.
+_PEAKS_UNIT = 0.03
 _RAM_STEPS = (1.1, 1.5, math.inf)  # times the plan's RAM at base widths
 _RAM_PRICE = 0.1  # the loss that doubling the RAM must save
 
@@ -57,18 +60,24 @@ def choose(
     costs: Costs,
     outlying: Mapping[str, bool],
     run: Callable[[Sequence[Solver]], Sequence[tuple[Widths, float]]],
+    has_peaks: bool,
 ) -> tuple[Widening, str | None]:
     """What is worth its bytes, and a sentence on it. `run` solves, and measures the loss."""
+    unit = _PEAKS_UNIT if has_peaks else 1  # of loss
     ranked = sorted(costs, key=lambda name: -costs[name])
-    harmful = [x for x in ranked if costs[x] > (_HARMFUL_OUTLIERS if outlying.get(x) else _HARMFUL)]
-    mild = [name for name in ranked if costs[name] > _MILD]
-    if not harmful and sum(costs.values()) < _SERIOUS_LOSS:
+    harmful = [
+        x for x in ranked if costs[x] > unit * (_HARMFUL_OUTLIERS if outlying.get(x) else _HARMFUL)
+    ]
+    mild = [name for name in ranked if costs[name] > unit * _MILD]
+    if not harmful and sum(costs.values()) < unit * _SERIOUS_LOSS:
         return Widening({}), None
     ((base, base_loss),) = run([solver])
     ram = solver.meter.measure(base).amount(RUTarget.ACTIVATION)
     # Under a budget, the user has said what bytes are worth.
     has_budget = any(limit.memory is None for limit in solver.limits)
-    steps, price = ([math.inf], 0.0) if has_budget else (_RAM_STEPS, _RAM_PRICE / max(1, ram))
+    steps, price = (
+        ([math.inf], 0.0) if has_budget else (_RAM_STEPS, unit * _RAM_PRICE / max(1, ram))
+    )
 
     def priced(widths: Widths, loss: float) -> float:
         return loss + price * solver.meter.measure(widths).amount(RUTarget.ACTIVATION)
@@ -76,12 +85,13 @@ def choose(
     best, widths, loss = Widening({}), base, base_loss
     for names in (harmful, mild):
         left = sum(costs[name] for name in names if widths[name] < max(suspected[name]))
-        if names is mild and (loss < _SERIOUS_LOSS or left < (1 - _WORTHWHILE_SHARE) * loss):
+        if names is mild and (loss < unit * _SERIOUS_LOSS or left < (1 - _WORTHWHILE_SHARE) * loss):
             break
-        domain = {x: suspected[x] for x in _with_neighbours(solver, suspected, names)}
+        tied = list(_with_neighbours(solver, suspected, names))
+        domain = {x: suspected[x] for x in (*tied, *_enclosed(solver, suspected, set(tied)))}
         trials = [Widening(domain, step * ram) for step in steps]
         for trial, found in zip(trials, run([x.applied(solver) for x in trials]), strict=True):
-            is_clear = found[1] < min(_WORTHWHILE_SHARE * base_loss, loss - _LEAST_GAIN)
+            is_clear = found[1] < min(_WORTHWHILE_SHARE * base_loss, loss - unit * _LEAST_GAIN)
             if is_clear and priced(*found) < priced(widths, loss):
                 best, (widths, loss) = trial, found
     widened = [name for name in ranked if widths[name] > base[name]]
@@ -105,3 +115,12 @@ def _with_neighbours(solver: Solver, suspected: Domain, names: Sequence[str]) ->
         new = {other for bad in tied for other in bad if other in suspected} - seen
         waiting += sorted(new)
         seen |= new
+
+
+def _enclosed(solver: Solver, suspected: Domain, wide: set[str]) -> list[str]:
+    """Those between two wide tensors, which would only be converted there and back."""
+    sources, results = defaultdict(set), defaultdict(set)
+    for source, result in solver.formulation.candidates.seams:
+        sources[result].add(source)
+        results[source].add(result)
+    return [x for x in suspected if sources[x] & wide and results[x] and results[x] <= wide]

@@ -110,3 +110,19 @@ def test_a_sound_model_stays_at_8_bits_under_a_budget_that_fits_part_of_it_at_16
     network, samples = networks.build(networks.mobile)
     plan = mp.search(network, samples, "tflm", mp.ResourceUtilization(None, "130%"))
     assert set(plan.activation_bits.values()) == {8}
+
+
+@pytest.mark.parametrize("target", ["tflm-host", "stm32f746", "ethos-u55"])
+def test_outputs_of_unlike_spread_each_get_a_scale(target, tmp_path):
+    model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 3))
+    model[2].weight.data *= torch.tensor([[20.0], [60], [0.2]])
+    model[2].bias.data = torch.tensor([22, 60, 0.5])
+    samples = torch.randn(512, 8)
+    plan = mp.search(model, samples[:256], target)
+    assert errors(model, plan, samples[256:]).max() < 0.08 and plan.verdict == "fits"
+    path = plan.export(tmp_path / "model.tflite").path
+    file = ModelFile(path.read_bytes()).model.subgraphs[0]
+    assert file.tensors[file.outputs[0]].shape.tolist() == [1, 3]
+    assert operators(path).count("FULLY_CONNECTED") == 1
+    loaded = mp.load_plan(plan.save(tmp_path / "model.plan"), model)
+    assert torch.equal(loaded.apply()(samples), plan.apply()(samples))

@@ -39,7 +39,8 @@ def test_a_drowned_regression_is_damaged(name, loss):
 
 
 @pytest.mark.parametrize(
-    ("name", "target"), [("pulse", "generic"), ("pulse", "tflm-host"), ("air", "generic")]
+    ("name", "target"),
+    [("pulse", "generic"), ("pulse", "tflm-host"), ("air", "generic"), ("air", "tflm-host")],
 )
 def test_a_regression_keeps_each_output_where_it_may_widen(name, target):
     model = REGRESSORS[name]()

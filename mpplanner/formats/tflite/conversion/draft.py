@@ -49,6 +49,7 @@ class Draft:
     def __init__(self, graph: Graph, ranges: Mapping[str, Range | None], variant: Variant) -> None:
         self.graph, self.ranges = graph, ranges
         self.detours, self.wide, self.gated = variant.detours, variant.wide, variant.gated
+        self.by_channel = variant.by_channel
         self.widened_by = ""  # a 16-bit operand of the fusion, which then runs at that width
         self.operands: dict[str, Operand] = {}
         self.operators: list[Operator] = []

@@ -25,6 +25,7 @@ class Variant:
     detours: frozenset[Detour] = frozenset()
     wide: frozenset[str] = frozenset()  # the activations of 16 bits
     gated: frozenset[str] = frozenset()  # the nodes that carry gains
+    by_channel: frozenset[str] = frozenset()  # the kernels with a scale for each output
 
 
 @dataclass(frozen=True)

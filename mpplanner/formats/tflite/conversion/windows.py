@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -216,10 +216,16 @@ def linear(draft: Draft) -> None:
     kernel = Kernel(
         (shape[-1], len(columns)), source, lambda x: np.moveaxis(x, out_axis, 0)[:, columns]
     )
-    inputs = _weighted(draft, data, kernel)
-    result = draft.result((math.prod(shape[:-1]), shape[-1]))
-    attrs = {"out_axis": out_axis}
-    draft.emit("FULLY_CONNECTED", "linear", inputs, result, attrs, activation=fused(draft))
+    rows, attrs = math.prod(shape[:-1]), {"out_axis": out_axis}
+    if source in draft.by_channel:  # FULLY_CONNECTED takes such scales at 8 bits alone
+        data = draft.reshaped(data, (1, 1, rows, len(columns)))
+        inputs = _weighted(draft, data, replace(kernel, shape=(shape[-1], 1, 1, len(columns))))
+        result, attrs = draft.result((1, 1, rows, shape[-1])), attrs | {"channels_last": True}
+        options = {"stride_h": 1, "stride_w": 1, "padding": schema.VALID}
+        draft.emit("CONV_2D", "conv", inputs, result, attrs, **options, activation=fused(draft))
+    else:
+        inputs, result = _weighted(draft, data, kernel), draft.result((rows, shape[-1]))
+        draft.emit("FULLY_CONNECTED", "linear", inputs, result, attrs, activation=fused(draft))
     draft.finish(result, natural(len(shape)))
 
 
