@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from mpplanner import verdicts
-from mpplanner.errors import InfeasibleBudgetError, UndecidedError
+from mpplanner.errors import InfeasibleBudgetError, MPPlannerError, UndecidedError
 from mpplanner.files import StrPath
 from mpplanner.prepared import PreparedGraph
 from mpplanner.report.subject import Subject
-from mpplanner.resources.limits import Limit, resolved_budget
+from mpplanner.resources.limits import resolved_budget
 from mpplanner.resources.modes import widths_of
 from mpplanner.resources.utilization import BitwidthMode, ResourceUtilization
 from mpplanner.search.feasibility import find_reach, keeps
@@ -64,19 +64,20 @@ def analyze(prepared: PreparedGraph, budget: ResourceUtilization) -> Analysis:
         if mode is not BitwidthMode.QCustom
     }
     sizing = size(prepared, prepared.given_widths, budget)
-    verdict, reason = _judge(prepared, prepared.limits(budget))
+    verdict, reason = _judge(prepared, budget)
     return Analysis(**vars(sizing), usage=usage, verdict=verdict, reason=reason, _prepared=prepared)
 
 
-def _judge(prepared: PreparedGraph, limits: Sequence[Limit]) -> tuple[Verdict, str]:
-    widths = prepared.given_widths
+def _judge(prepared: PreparedGraph, budget: ResourceUtilization) -> tuple[Verdict, str]:
+    widths, limits = prepared.given_widths, prepared.limits(budget)
     at = "as it stands" if prepared.is_finished else "at its base widths"
     fits = keeps(prepared.candidates, limits, widths)
     if not fits:
         try:
             find_reach(prepared.meter, limits, Clock(_SOLVER_SECONDS))
         except InfeasibleBudgetError as error:
-            return "infeasible", str(error)
+            if not _fits_once_searched(prepared, budget):
+                return "infeasible", str(error)
         except UndecidedError as error:
             return "unknown", verdicts.obstacle(prepared, widths) or str(error)
     if reason := verdicts.doubt(prepared, limits, widths):
@@ -86,3 +87,15 @@ def _judge(prepared: PreparedGraph, limits: Sequence[Limit]) -> tuple[Verdict, s
     overs = verdicts.overruns(limits, widths) or "those widths are forbidden"
     remedy = "A search can make it fit." if prepared.is_finished else "Narrower widths can fit."
     return "needs_mixed_precision", f"It does not fit {at}: {overs}. {remedy}"
+
+
+def _fits_once_searched(prepared: PreparedGraph, budget: ResourceUtilization) -> bool:
+    """A search writes a finished file anew, with other widths and a better arena."""
+    if not prepared.is_finished:
+        return False
+    try:
+        anew = replace(prepared, source=prepared.source.in_float()).within(budget)
+        find_reach(anew.meter, anew.limits(budget), Clock(_SOLVER_SECONDS))
+    except MPPlannerError:
+        return False
+    return not verdicts.obstacle(anew, anew.given_widths)

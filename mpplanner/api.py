@@ -237,6 +237,8 @@ def sweep(
         if drop is not None and evaluate is None:
             check_labelled(job, drop)
         study, swept = study_for(job, sweep_with, evaluate, writer_for(prepared))
+        if isinstance(wanted, int):
+            swept.make_room(study, ceiling)
         found = swept.measure(study, list(swept.goals))
         chosen = None if drop is None else swept.smallest_within(study, found, drop)
         outcomes = study.explained(

@@ -87,7 +87,9 @@ class PreparedGraph:
     @cached_property
     def obstacle(self) -> str | None:
         """Why the file that the device takes cannot be written."""
-        if self.tpc.runtime.export != converted.FORMAT:
+        if self.tpc.runtime.export != converted.FORMAT or (
+            self.is_finished and self.batch_size == 1
+        ):
             return None
         if not self.is_finished and any(tensor.stored for tensor in self.graph.tensors.values()):
             return converted.obstacle(replace(self, source=self.source.in_float()).candidates)
@@ -126,8 +128,9 @@ class PreparedGraph:
         if gaps := self.gaps(single_precision(self.candidates)):
             lack = f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}."
             if with_device:
+                remedy = "Change the rules for" if self.rules else "Replace"
                 raise TargetError(
-                    f"{lack} Replace those ops, or plan regardless with device_limits=False "
+                    f"{lack} {remedy} those ops, or plan regardless with device_limits=False "
                     "(--no-device-limits)."
                 )
             cautions.warn(

@@ -151,7 +151,7 @@ def _rows(usage: Usage) -> Iterator[LayerRow]:
             output=fusion.outputs[0],
             output_shape=graph.tensors[fusion.outputs[0]].shape,
             weights=tuple(kernels),
-            weight_bits=candidates.bits(kernels[0], widths) if kernels else None,
+            weight_bits=candidates.device_bits(kernels[0], widths) if kernels else None,
             activation_bits=candidates.bits(fusion.outputs[0], widths),
             parameters=sum(graph.tensors[name].elements for name in own),
             weight_bytes=int(sum(stored.get(name, 0) for name in own)),

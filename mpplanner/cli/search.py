@@ -68,6 +68,8 @@ def search(
         say_written(written)
         if exported is not None:
             _print_export(exported)
+            if plan.verdict != "fits":
+                say(f"The plan's own verdict is {plan.verdict}.")
     if plan.verdict != "fits":
         raise DoesNotFit
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import random
 import tempfile
 import weakref
@@ -49,6 +50,12 @@ class SampleStore:
         self._file.write(content)
         self.digests[row : row + 1] = [hashlib.sha256(content).digest()]
         self.labels[row : row + 1] = [label]
+
+    def insert(self, row: int, sample: Mapping[str, np.ndarray], label: int | None) -> None:
+        """Add a sample in the place of another, which goes to the end."""
+        (moved,) = itertools.islice(self.chunks(1), row, row + 1)
+        self.append({name: stack[0] for name, stack in moved.items()}, self.labels[row])
+        self.put(row, {name: sample[name] for name in self._layout}, label)
 
     def chunks(self, size: int) -> Iterator[Stacks]:
         """Stacks of at most `size` samples, as even in length as they can be."""

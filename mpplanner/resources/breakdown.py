@@ -55,6 +55,7 @@ def ram(usage: Usage) -> Breakdown:
         first_scratch = len(model.buffers) - len(model.overheads.scratch)
         cut = dataflow.cuts(flow, order)[step]
         scratch = sum(flow.sizes[buffer] for buffer in cut if buffer >= first_scratch)
+    peak = min(peak, usage.arena.size)  # a compiled file's offsets put tensors inside one another
     parts = {
         "tensors": peak - scratch + _sum(model.state_terms, usage),
         "scratch": scratch,

@@ -35,6 +35,7 @@ class Limit:
     metric: RUTarget
     amount: float
     memory: str | None = None  # the device's memory that sets it; None for the user's budget
+    set_aside: int = 0  # of that memory, for the runtime
 
     def used(self, widths: Widths) -> float:
         return self.meter.measure(widths).amount(self.metric)
@@ -73,7 +74,11 @@ def device_limits(deployed: Meter) -> list[Limit]:
     """A device holds deployed bytes, however the user's budget is counted."""
     tpc = deployed.model.candidates.tpc
     pools = device_memories(tpc, runtime_reserves(tpc, deployed.operators)).items()
-    return [Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0]) for pool, size in pools]
+    whole = tpc.memory.available()
+    return [
+        Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0], whole[pool] - size)
+        for pool, size in pools
+    ]
 
 
 def ceilings(limits: Iterable[Limit]) -> dict[RUTarget, float]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from mpplanner.resources.compiling import Files
 from mpplanner.resources.limits import Limit
 from mpplanner.resources.usage import Meter
+from mpplanner.resources.utilization import RUTarget
 from mpplanner.search.feasibility import find_reach
 from mpplanner.search.formulation import Domain
 from mpplanner.search.problem import Clock
@@ -28,6 +29,13 @@ class Goal:
     @property
     def domain(self) -> Domain:
         return self._reach.formulation.domain
+
+    @property
+    def ram_excess(self) -> float:
+        """By how much the base widths break a limit on RAM."""
+        base = self.meter.model.candidates.base_widths
+        limits = (x for x in self.limits if x.metric is RUTarget.ACTIVATION)
+        return max([0, *(limit.used(base) - limit.amount for limit in limits)])
 
     @cached_property
     def solver(self) -> Solver:

@@ -18,6 +18,7 @@ from mpplanner.readers.source import Source
 from mpplanner.runnable.chunks import numbered_chunks
 from mpplanner.runnable.program import Program, Values
 from mpplanner.search.config import EFFORTS, Effort, SearchConfig, memory_bytes, sample_limit
+from mpplanner.search.extremes import share_extremes
 from mpplanner.search.objective import Head, find_heads
 from mpplanner.search.progress import Progress, bars
 from mpplanner.search.surveying import surveyed
@@ -80,12 +81,15 @@ def start_job(
                 "same order, and they will share it out; or set distributed=False."
             )
         samples = vetted(samples, program, source.values, heads)
+        found = surveyed(heads, source, program, samples, config.loss)
+        if share_extremes(samples, program, found):
+            found = surveyed(heads, source, program, samples, config.loss)
         yield Job(
             candidates=candidates,
             program=program,
             signature=source.signature,
             samples=samples,
-            heads=surveyed(heads, source, program, samples, config.loss),
+            heads=found,
             effort=EFFORTS[config.effort],
             seed=config.seed,
             progress=progress,

@@ -91,6 +91,10 @@ class Study:
                 cautions.warn(sentence)
         return self._widening.applied(solver)
 
+    @property
+    def widens(self) -> bool:
+        return bool(self._widening and self._widening.domain)
+
     def _solved(self, solvers: Sequence[Solver]) -> list[tuple[Widths, float]]:
         plans = [x.best(self._found.of(x.formulation.variables).scores()) for x in solvers]
         return [(x.widths, x.fidelity.loss) for x in self.outcomes(plans)]
@@ -177,6 +181,9 @@ class Goals(Protocol):
     @property
     def domain(self) -> Domain: ...
 
+    @property
+    def ram_excess(self) -> float: ...
+
     def judged_by(self, files: Files) -> Self: ...
 
 
@@ -193,7 +200,8 @@ def study_for(
 
     def affords(gated: frozenset[str]) -> bool:
         try:
-            return goals_with(gated).domain == goals_with(frozenset()).domain
+            plain, goals = goals_with(frozenset()), goals_with(gated)
+            return goals.domain == plain.domain and goals.ram_excess <= plain.ram_excess
         except (InfeasibleBudgetError, UndecidedError):
             return False
 

@@ -22,6 +22,8 @@ def explain(limit: Limit, widths: Widths) -> str:
     if (compiled := usage.compilation) and compiled.output.command and has_peak(limit.metric):
         where = ", even with Vela's --optimise Size"
     raise_it = "use a larger device" if limit.memory else f"raise the budget to {least}"
+    if limit.set_aside:
+        raise_it += f" (the runtime takes another {limit.show(limit.set_aside)})"
     smaller = "a smaller input" if limit.metric is RUTarget.ACTIVATION else "a smaller model"
     return (
         f"{limit.title} of {limit.show(limit.amount)} cannot be met: the least that the allowed "

@@ -94,6 +94,7 @@ class CompiledSolver(Solver):
         floors = [row.at(self.witness) for row in self._rows]
         tops, allowances = [math.inf] * len(floors), self._allowances
         fitting: list[tuple[float, Chosen, list[float]]] = []
+        tried: list[Widths] = []
         for attempt in range(_MOST_REPAIRS):
             allowances = [
                 max(f, min(a, t)) for f, a, t in zip(floors, allowances, tops, strict=True)
@@ -103,8 +104,9 @@ class CompiledSolver(Solver):
             if found.assignment is None:
                 break
             widths = self.formulation.widths(found.assignment)
-            if any(widths == chosen.widths for _, chosen, _ in fitting):
+            if widths in tried:
                 break
+            tried.append(widths)
             broken = self._broken(widths)
             # The row of SRAM is rough, so the same plan without wide activations is tried too.
             base = self.formulation.candidates.base_widths
@@ -121,9 +123,24 @@ class CompiledSolver(Solver):
                 tops[index] = min(tops[index], share * self._allowance(index, widths))
             allowances = [max(x, self._allowance(i, widths)) for i, x in enumerate(allowances)]
         if not fitting:
-            return Chosen(self.witness, False)
+            return Chosen(self._raised(scores), False)
         _, chosen, self._allowances = min(fitting, key=lambda each: each[0])
         return chosen
+
+    def _raised(self, scores: Scores) -> Widths:
+        """The witness with its costliest choices widened, for when the rows lead nowhere."""
+        widths, base = self.witness, self.formulation.candidates.base_widths
+        steps = (
+            (scores[name][widths[name]] - scores[name][bits], name, bits)
+            for name, options in self.formulation.variables.items()
+            for bits in options
+            if widths[name] < bits <= base[name]
+        )
+        for _, name, bits in sorted(steps, reverse=True):
+            trial = {**widths, name: bits}
+            if bits > widths[name] and self.formulation.allows(trial) and not self._broken(trial):
+                widths = trial
+        return widths
 
     def _row(self, limit: Limit) -> Row:
         """Without buffers for weights, which the compiler gives up before it breaks a limit."""

@@ -21,6 +21,7 @@ from mpplanner.search.job import Job
 from mpplanner.search.pipeline import Outcome, Study
 
 _REFINEMENTS = 3
+_ROOM = 2**14  # bytes, for the conversions in a small model
 Point = tuple[float, Outcome]  # a budget on the swept metric, and its plan
 
 
@@ -80,6 +81,22 @@ class Sweep:
     @property
     def domain(self) -> Domain:
         return merged([goal.domain for goal in self.goals.values()])
+
+    @property
+    def ram_excess(self) -> float:
+        return self.goals[max(self.goals)].ram_excess
+
+    def make_room(self, study: Study, ceiling: float) -> None:
+        """Raise the largest budget on weights, if tensors need widening and that takes flash."""
+        top = max(self.goals)
+        roomy = min(2 * top + _ROOM, ceiling)
+        if self.metric is not RUTarget.WEIGHTS or roomy <= top:
+            return
+        goal = self._goal_at(roomy)
+        widths = study.opened(goal.solver).best(study.sensitivities.scores()).widths
+        if study.widens and (used := goal.meter.measure(widths).amount(self.metric)) > top:
+            del self.goals[top]
+            self.goals[used] = goal
 
     def measure(self, study: Study, budgets: Sequence[float]) -> list[Point]:
         """One point for each distinct plan, under the smallest budget that gives it."""

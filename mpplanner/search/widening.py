@@ -99,8 +99,8 @@ def choose(
         return best, None
     cause = "Outliers in" if any(map(outlying.get, widened)) else "The ranges of"
     return best, (
-        f"{cause} {first_few(list(map(repr, widened)))} raise the loss from {loss:.3g} to "
-        f"{base_loss:.3g} at their base width. The plan widens them; a rule with "
+        f"{cause} {first_few(list(map(repr, widened)))} give a loss of {base_loss:.3g} at their "
+        f"base width. The plan widens them, for a loss of {loss:.3g}; a rule with "
         "activation_bits=8 prevents that."
     )
 

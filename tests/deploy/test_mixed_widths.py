@@ -126,3 +126,22 @@ def test_outputs_of_unlike_spread_each_get_a_scale(target, tmp_path):
     assert operators(path).count("FULLY_CONNECTED") == 1
     loaded = mp.load_plan(plan.save(tmp_path / "model.plan"), model)
     assert torch.equal(loaded.apply()(samples), plan.apply()(samples))
+
+
+def test_a_sweep_has_room_to_widen():
+    model, samples = sensor()
+    frontier = mp.sweep(model, samples[:256], "tflm", points=2)
+    assert frontier[-1].verdict == "fits" and len(frontier) <= 2
+    assert errors(model, frontier[-1], samples[256:]).max() < 0.08
+    assert frontier[-1].flash.total <= frontier[-1].budget.weights_memory
+
+
+def test_a_written_gate_is_read_back_with_its_ceiling(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.Hardswish(), nn.Conv2d(4, 2, 1))
+    samples, rules = 8 * torch.randn(16, 3, 4, 4), [mp.Rule("*", activation_bits=16)]
+    path = mp.search(model, samples, "tflm-host", rules=rules).export(tmp_path / "a.tflite").path
+    pictures = samples.permute(0, 2, 3, 1)
+    again = mp.search(path, pictures, "tflm-host", rules=rules).apply()(pictures)
+    with torch.no_grad():
+        exact = model(samples).permute(0, 2, 3, 1)
+    assert (again - exact).std() < 0.03 * exact.std()

@@ -83,3 +83,13 @@ def test_rare_peaks_keep_their_height(target, config):
         exact, found = (each(new).flatten(1) for each in (model, plan.apply()))
         assert torch.equal(found.argmax(1), exact.argmax(1))
         assert (found.amax(1) - exact.amax(1)).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("frame", range(4, 8))  # in each part of the samples
+def test_a_peak_in_any_one_sample_is_kept(frame):
+    model, frames = models.heat_map(), models.spots(16, 0.0, 0, side=48)
+    frames[frame] = models.spots(1, 1.0, 1, side=48)[0]
+    plan = mp.search(model, frames, "tflm-host")
+    with torch.no_grad():
+        exact, found = (float(each(frames[frame, None]).max()) for each in (model, plan.apply()))
+    assert exact > 0.8 and found == pytest.approx(exact, abs=0.03)

@@ -132,3 +132,13 @@ def test_external_flash_is_not_said_to_hold_until_its_size_is_given():
 def test_the_max78000_holds_2048_biases(layers, verdict):
     wide = [nn.Conv2d(*((508, 4) if n % 2 else (4, 508)), 1) for n in range(layers)]
     assert mp.analyze(nn.Sequential(*wide), torch.zeros(1, 4, 2, 2), "max78000").verdict == verdict
+
+
+def test_a_finished_file_is_infeasible_only_if_a_search_cannot_help(shared_data):
+    path = shared_data / "tflite/pretrainedResnet_quant.tflite"
+    judged = [mp.analyze(path, None, "tflm", mp.ResourceUtilization(x * KIB)) for x in (60, 30)]
+    assert [each.verdict for each in judged] == ["needs_mixed_precision", "infeasible"]
+
+
+def test_a_file_that_runs_need_not_be_one_that_export_can_write(shared_data):
+    assert mp.analyze(shared_data / "published/okay_nabu.tflite", None, "tflm").verdict == "fits"

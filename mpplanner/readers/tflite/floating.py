@@ -113,7 +113,10 @@ class Floating:
     def finish(self, value: str, order: Order | None = None, output: int = 0) -> None:
         """`value` is the last one added. It takes the operator's activation and output's name."""
         name = self.node.outputs[output]
-        if activation := self.node.attrs.get("activation") or self._implied_activation(name):
+        activation = self.node.attrs.get("activation") or self._implied_activation(name)
+        if activation == "relu" and self._is_gate(name):
+            self.add("Clip", [value, *(self.constant(np.float32(bound)) for bound in (0, 1))])
+        elif activation:
             self.clipped(value, activation)
         order = self.natural(name) if order is None else order
         if name not in self.graph.outputs or order == self.natural(name):
@@ -147,6 +150,14 @@ class Floating:
             return ""
         is_lowest = np.iinfo(schema.TYPES[entry.type]).min in entry.quantization.zero_point
         return "relu" if is_lowest and self.node.op in ops.LAYERS else ""
+
+    def _is_gate(self, name: str) -> bool:
+        """A factor whose grid ends at 1 may have no other ceiling, as a hard-swish's gate has."""
+        entry, readers = self.entries[name], self.graph.consumers[name]
+        if not self.graph.tensors[name].stored or [node.op for node in readers] != ["mul"]:
+            return False
+        grid, highest = entry.quantization, np.iinfo(schema.TYPES[entry.type]).max
+        return bool(abs((highest - sum(grid.zero_point[:1])) * grid.scale[0] - 1) < 1e-3)
 
     def _fresh(self, name: str) -> str:
         while name in self._names:

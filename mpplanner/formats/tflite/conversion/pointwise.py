@@ -185,12 +185,17 @@ def _divides_channels(draft: Draft, view: View, divisor: Any) -> bool:
         return False
     axes = (*(None,) * (FEW_AXES - rank), *(a for a in range(rank) if a not in along), *along)
     data, channels = draft.held(view, axes), shape[along[0]]
-    gains = Kernel((1, 1, 1, channels), divisor, lambda x: 1 / x.reshape(1, 1, 1, -1), 3, True)
+    gains = Kernel((1, 1, 1, channels), divisor, _reciprocals, 3, is_gain=True)
     kernel = draft.add(divisor, gains, own_name=True)
     bias = draft.add(f"{kernel} (bias)", Bias((channels,), "", data, kernel))
     result = draft.result(arranged(view.shape, axes))
     draft.finish(emit_gain(draft, [data, kernel, bias], result, fused(draft)), axes)
     return True
+
+
+def _reciprocals(values: np.ndarray) -> np.ndarray:
+    """A divisor may have been rounded to zero, in a plan that measurement then turns down."""
+    return np.divide(1, values, np.zeros_like(values), where=values != 0).reshape(1, 1, 1, -1)
 
 
 def prelu(draft: Draft) -> None:
