@@ -16,7 +16,7 @@ import torch
 
 from mpplanner.graph import ops
 from mpplanner.graph.model import Node
-from mpplanner.hardware.choices import Candidates, Widths
+from mpplanner.hardware.choices import Candidates, WeightChoice, Widths
 from mpplanner.runnable.chunks import first_chunks
 from mpplanner.runnable.gains import with_gains
 from mpplanner.runnable.program import Program, Values
@@ -33,6 +33,7 @@ _LEAST_SAVED, _LEAST_SHARE_SAVED = (
     1e-5,
     0.2,
 )  # by a region, of the loss in the grids that it touches
+_CLEAR_SHARE_SAVED = 0.9  # between dense convolutions, smaller predicted gains do not come true
 _DOUBT = 2.0  # a rough loss counts as saved only as far as it falls more than this many times
 _GATE_PRICE = 2e-4  # the loss that a gate must save, to be worth its bytes and time
 _NEGLIGIBLE, _TOLERANCE = 1e-12, 1e-3
@@ -87,6 +88,13 @@ class _Selection:
         self._noises = Noises(job, regions, widths)
         self._gates = {node.name: regions.of(regions.labels[node.inputs[0]]) for node in gates}
         self._factors = np.ones(len(regions.region))
+        # Regions with more to them than dense convolutions that have a scale for each channel.
+        self._special = set[int]().union(*self._gates.values())
+        for scaler in regions.scalers:
+            choice = job.candidates.choice_of.get(scaler.kernel)
+            has_scales = isinstance(choice, WeightChoice) and choice.out_axis is not None
+            if scaler.node.op != "conv" or scaler.groups > 1 or not has_scales:
+                self._special |= regions.of(scaler.reads, scaler.writes)
 
     def factors(self) -> np.ndarray:
         """Most plain networks gain nothing, which the first few samples show."""
@@ -127,7 +135,8 @@ class _Selection:
             doubted = np.minimum(before, after * [_DOUBT if x.is_rough else 1 for x in own])
             saved = (before - np.maximum(after, doubted)).sum()
             price = _LEAST_SAVED + _GATE_PRICE * len(self._gates_of({region}))
-            if saved > max(_LEAST_SHARE_SAVED * before.sum(), price):
+            share = _LEAST_SHARE_SAVED if region in self._special else _CLEAR_SHARE_SAVED
+            if saved > max(share * before.sum(), price):
                 savings[region] = saved
         return savings
 

@@ -177,3 +177,14 @@ def test_a_norm_with_a_few_large_gains_is_smoothed(norm, tmp_path, monkeypatch):
     monkeypatch.setattr(pipeline, "equalized", lambda job, *domain: job)
     plain = mp.search(model, data, "generic", rules=AT_8_BITS)
     assert relative_error(plain.apply()(unseen), model, unseen) > 0.15
+
+
+@pytest.mark.parametrize(("smallest", "is_changed"), [(0.3, False), (0.003, True)])
+def test_dense_convolutions_change_only_for_a_clear_gain(smallest, is_changed, jobs):
+    model, data, _ = separable(nn.ReLU(), sizes=torch.ones(8))
+    model, sizes = nn.Sequential(*model[:2], model[4]), torch.tensor([1, smallest]).repeat(4)
+    model[0].weight.data *= sizes.view(-1, 1, 1, 1)
+    model[0].bias.data *= sizes
+    model[2].weight.data /= sizes.view(-1, 1, 1)
+    mp.search(model, data, "generic")
+    assert bool(jobs[0][1].program.edited) == is_changed
