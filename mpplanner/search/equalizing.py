@@ -101,12 +101,12 @@ class _Selection:
         regions, noises, ones = self._regions, self._noises, np.ones_like(self._factors)
         if not noises.matter:
             return ones
-        noises.survey.probe(_GLANCED)
-        chosen = self._paying(noises.found(), set(regions.region) - {FIXED})
-        if not chosen:
-            return ones
-        carriers = {name for name, x in regions.labels.items() if regions.of(x) & chosen.keys()}
-        noises.survey.probe(_PROBED)
+        chosen = set(regions.region) - {FIXED}
+        for count in (_GLANCED, _PROBED):
+            noises.survey.probe(count)
+            if not (chosen := set(self._paying(noises.found(), chosen))):
+                return ones
+        carriers = {name for name, x in regions.labels.items() if regions.of(x) & chosen}
         noises.survey.extend(_SURVEYED, carriers)
         every = noises.found()
         self._balance(every, self._afforded(self._paying(every, chosen)))
