@@ -16,13 +16,14 @@ from mpplanner.graph.intervals import (
 )
 from mpplanner.hardware.choices import ActivationChoice
 from mpplanner.quant.grid import Grid
-from mpplanner.quant.histogram import WIDE_BITS, Histogram, fit_grid, other_ranges
+from mpplanner.quant.histogram import WIDE_BITS, Histogram, fit_grid, has_outliers, other_ranges
 from mpplanner.search.job import Job
 
 _WIDE_TAILS = 1.5
 # Room for values beyond those that calibration saw, as a share of the way from the mean to those.
 _OUTPUT_ROOM, _PEAK_ROOM = 0.1, 0.25
 _ROOM_FOR_FEW, _ENOUGH_VALUES = 0.2, 512
+_CLIPPED = 1.15  # the whole range, over one that is worth trying it beside
 _PEAK = 10.0  # standard deviations from the mean
 
 
@@ -70,7 +71,13 @@ class Ranges:
             return [whole]
         usual = fitted(seen, self._answers.isdisjoint(choice.tensors))
         others = [usual, *other_ranges(usual, spec)]
-        return [whole, *others] if has_peaks and bits >= 8 else others
+        if has_peaks and bits >= 8:
+            return [whole, *others]
+        # A few large values can matter more than their size says, as in a transformer's residuals.
+        # Real outliers are left to widening, since no range of 8 bits serves them.
+        unclipped = fitted(seen)
+        is_clipped = bits >= 8 and float(unclipped.scale) > _CLIPPED * float(usual.scale)
+        return [*others, unclipped] if is_clipped and not has_outliers(histogram) else others
 
     def _bounded(
         self, choice: ActivationChoice, span: Interval, live: dict[str, Interval]

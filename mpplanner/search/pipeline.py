@@ -207,7 +207,7 @@ def study_for(
 
     bench = Bench(job.program, job.heads, job.samples.held_out, job.samples.is_held_out)
     with _own_mode():
-        job = equalized(replace(job, affords=affords))
+        job = equalized(replace(job, affords=affords), goals_with(frozenset()).domain)
     goals = goals_with(frozenset(job.gains))
     domain = goals.domain
     while True:

@@ -26,8 +26,8 @@ _SERIOUS_LOSS = 0.03  # from here, tensors that do mild harm each are tried too
 _WORTHWHILE_SHARE, _LEAST_GAIN = 0.6, 0.01
 # A detector's few positives lie just past a threshold, so that far less loss changes its answers.
 _PEAKS_UNIT = 0.03
-_RAM_STEPS = (1.1, 1.5, math.inf)  # times the plan's RAM at base widths
-_RAM_PRICE = 0.1  # the loss that doubling the RAM must save
+_RAM_STEPS = (1.125, 1.5, math.inf)  # times the plan's RAM at base widths
+_RAM_PRICE = 0.2  # the loss that doubling the RAM must save
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,9 @@ def choose(
         return Widening({}), None
     ((base, base_loss),) = run([solver])
     ram = solver.meter.measure(base).amount(RUTarget.ACTIVATION)
-    # Under a budget, the user has said what bytes are worth.
-    has_budget = any(limit.memory is None for limit in solver.limits)
-    steps, price = (
-        ([math.inf], 0.0) if has_budget else (_RAM_STEPS, unit * _RAM_PRICE / max(1, ram))
-    )
+    # Under a budget, the user has said what bytes are worth. A detector takes what it needs.
+    is_free = has_peaks or any(limit.memory is None for limit in solver.limits)
+    steps, price = ([math.inf], 0.0) if is_free else (_RAM_STEPS, _RAM_PRICE / max(1, ram))
 
     def priced(widths: Widths, loss: float) -> float:
         return loss + price * solver.meter.measure(widths).amount(RUTarget.ACTIVATION)
