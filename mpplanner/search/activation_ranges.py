@@ -19,7 +19,7 @@ from mpplanner.quant.grid import Grid
 from mpplanner.quant.histogram import WIDE_BITS, Histogram, fit_grid, has_outliers, other_ranges
 from mpplanner.search.job import Job
 
-_WIDE_TAILS = 1.5
+_WIDE_TAILS, _WIDE_OUTPUT_SPARE = 1.5, 1.3
 # Room for values beyond those that calibration saw, as a share of the way from the mean to those.
 _OUTPUT_ROOM, _PEAK_ROOM = 0.1, 0.25
 _ROOM_FOR_FEW, _ENOUGH_VALUES = 0.2, 512
@@ -39,6 +39,7 @@ class Ranges:
         self._answers = {x for h in job.heads if h.class_axis for x in (h.tensor, h.shown)}
         values = [head.tensor for head in job.heads if head.class_axis is None or head.has_peaks]
         self._near_outputs = {*values, *(x for n in last_stretch(graph, values) for x in n.inputs)}
+        self._outputs = set(graph.outputs)
         self._has_peaks = any(head.has_peaks for head in job.heads)
 
     def counted(self, name: str, stack: torch.Tensor) -> torch.Tensor:
@@ -57,7 +58,11 @@ class Ranges:
         seen = Interval(histogram.low, histogram.high)
         if bits >= WIDE_BITS or spec.fixed_range:
             # Wide grids can spare a bit for values beyond those that calibration saw.
-            return [fitted(self._bounded(choice, seen.times(Interval(2, 2)), self._wide_live))]
+            # An output is wide for the sake of its small parts, so it spares less.
+            is_output = not self._has_peaks and not self._outputs.isdisjoint(choice.tensors)
+            spare = _WIDE_OUTPUT_SPARE if is_output else 2
+            span = seen.times(Interval(spare, spare))
+            return [fitted(self._bounded(choice, span, self._wide_live))]
         mean, deviation = histogram.moments()
         has_peaks = self._has_peaks and max(abs(x - mean) for x in seen) > _PEAK * deviation
         # The extremes of a few values are soon exceeded.

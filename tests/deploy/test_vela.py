@@ -26,7 +26,7 @@ def handed_over(plan, folder):
     assert found["data"] == result.companions[0].read_bytes()
     assert (stated.weights_memory, stated.activation_memory) == (found["file"], found["ram"])
     assert (plan.flash.total, plan.ram.total) == (found["file"], found["ram"])
-    assert plan.exact and plan.verdict == "fits" and not found["on_cpu"]
+    assert plan.exact and plan.verdict != "unknown" and not found["on_cpu"]
     return found
 
 

@@ -55,7 +55,7 @@ def test_narrower_widths_are_advised_only_where_they_can_be_had(tmp_path):
     net = Net()
     path = net.save(tmp_path / "int8.tflite", net.dense(net.input([1, 64]), 64))
     budget = mp.ResourceUtilization(weights_memory="90%")
-    assert "run a search" in mp.analyze(path, None, "tflm", budget).reason
+    assert "A search can make it fit" in mp.analyze(path, None, "tflm", budget).reason
     assert mp.search(path, noise(8, 64), "tflm", budget).resource_utilization.weights_memory < 4096
     for model, target in ((path, "qnnpack"), (MODEL, "generic")):
         assert "narrow" not in mp.analyze(model, None, target, BUDGET).reason
