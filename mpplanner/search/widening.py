@@ -85,9 +85,7 @@ def choose(
         left = sum(costs[name] for name in names if widths[name] < max(suspected[name]))
         if names is mild and (loss < unit * _SERIOUS_LOSS or left < (1 - _WORTHWHILE_SHARE) * loss):
             break
-        tied = list(_with_neighbours(solver, suspected, names))
-        domain = {x: suspected[x] for x in (*tied, *_enclosed(solver, suspected, set(tied)))}
-        trials = [Widening(domain, step * ram) for step in steps]
+        trials = [_within(solver, suspected, names, base, step * ram) for step in steps]
         for trial, found in zip(trials, run([x.applied(solver) for x in trials]), strict=True):
             is_clear = found[1] < min(_WORTHWHILE_SHARE * base_loss, loss - unit * _LEAST_GAIN)
             if is_clear and priced(*found) < priced(widths, loss):
@@ -101,6 +99,32 @@ def choose(
         f"base width. The plan widens them, for a loss of {loss:.3g}; a rule with "
         "activation_bits=8 prevents that."
     )
+
+
+def _within(
+    solver: Solver, suspected: Domain, names: Sequence[str], base: Widths, most_ram: float
+) -> Widening:
+    """As many of the tensors as the RAM holds, the first ones first.
+
+    The solver's rows cannot tell: they lack the 16-bit copies that a wide op makes of its operands.
+    """
+    limits = [x for x in solver.limits if x.metric is RUTarget.ACTIVATION]
+    if math.isfinite(most_ram):
+        limits.append(Limit(solver.meter, RUTarget.ACTIVATION, most_ram))
+
+    def domain(chosen: Sequence[str]) -> Domain:
+        tied = list(_with_neighbours(solver, suspected, chosen))
+        return {x: suspected[x] for x in (*tied, *_enclosed(solver, suspected, set(tied)))}
+
+    def extended(kept: Sequence[str], more: Sequence[str]) -> Sequence[str]:
+        widths = {**base, **{x: max(bits) for x, bits in domain([*kept, *more]).items()}}
+        if all(limit.holds(widths) for limit in limits):
+            return [*kept, *more]
+        half = len(more) // 2
+        return extended(extended(kept, more[:half]), more[half:]) if half else kept
+
+    converts = bool(solver.formulation.candidates.seams)
+    return Widening(domain(extended([], names) if converts else names), most_ram)
 
 
 def _with_neighbours(solver: Solver, suspected: Domain, names: Sequence[str]) -> Iterator[str]:

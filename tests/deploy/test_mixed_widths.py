@@ -145,3 +145,20 @@ def test_a_written_gate_is_read_back_with_its_ceiling(tmp_path):
     with torch.no_grad():
         exact = model(samples).permute(0, 2, 3, 1)
     assert (again - exact).std() < 0.03 * exact.std()
+
+
+def test_a_small_head_is_widened_where_a_large_stem_cannot_be():
+    def forward(m, x):
+        x = m.body((m.stem(x) * m.gains).tanh()).mean((2, 3))
+        return torch.cat([m.boxes(x) * 320, m.scores(x)], 1)
+
+    stem, body = nn.Conv2d(3, 8, 1), nn.Conv2d(8, 16, 4, 4)
+    heads = {"boxes": nn.Linear(16, 4), "scores": nn.Linear(16, 2)}
+    model = Net(forward, None, stem=stem, body=body, **heads)
+    model.register_buffer("gains", torch.tensor([0.01, *[100.0] * 7]).view(8, 1, 1).reciprocal())
+    samples = 30 * torch.randn(64, 3, 1, 1) + torch.randn(64, 3, 32, 32)
+    narrow = mp.search(model, samples, "tflm", rules=[mp.Rule("*", activation_bits=8)])
+    plan = mp.search(model, samples, with_memory(mp.load_tpc("tflm"), ram=narrow.arena + 1024))
+    assert plan.arena <= narrow.arena + 1024 and plan.activation_bits[":cat"] == 16
+    assert plan.activation_bits["stem:conv2d"] == 8
+    assert plan.fidelity.loss < narrow.fidelity.loss / 2
