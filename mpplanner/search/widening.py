@@ -74,7 +74,8 @@ def choose(
     ((base, base_loss),) = run([solver])
     ram = solver.meter.measure(base).amount(RUTarget.ACTIVATION)
     # Under a budget, the user has said what bytes are worth. A detector takes what it needs.
-    is_free = has_peaks or any(limit.memory is None for limit in solver.limits)
+    has_budget = any(limit.memory is None for limit in solver.limits)
+    is_free = has_peaks or has_budget
     steps, price = ([math.inf], 0.0) if is_free else (_RAM_STEPS, _RAM_PRICE / max(1, ram))
 
     def priced(widths: Widths, loss: float) -> float:
@@ -86,8 +87,11 @@ def choose(
         if names is mild and (loss < unit * _SERIOUS_LOSS or left < (1 - _WORTHWHILE_SHARE) * loss):
             break
         trials = [_within(solver, suspected, names, base, step * ram) for step in steps]
+        # Held-out samples may be too easy to show a harm that the scores or the outliers do.
+        is_known = left > unit * _LEAST_GAIN or (has_budget and any(map(outlying.get, names)))
+        least_gain = 0 if is_known and names is harmful else unit * _LEAST_GAIN
         for trial, found in zip(trials, run([x.applied(solver) for x in trials]), strict=True):
-            is_clear = found[1] < min(_WORTHWHILE_SHARE * base_loss, loss - unit * _LEAST_GAIN)
+            is_clear = found[1] < min(_WORTHWHILE_SHARE * base_loss, loss - least_gain)
             if is_clear and priced(*found) < priced(widths, loss):
                 best, (widths, loss) = trial, found
     widened = [name for name in ranked if widths[name] > base[name]]
