@@ -7,10 +7,10 @@ from dataclasses import replace
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node
+from mpplanner.hardware.axes import channel_axis, spatial
 from mpplanner.prepared import PreparedGraph
 from mpplanner.readers.dispatch import read
 from mpplanner.readers.source import Request
-from mpplanner.resources import layout
 
 _SHORTEST_SIDE = 32  # that is worth shrinking
 
@@ -37,7 +37,7 @@ def _smaller_shape(graph: Graph, name: str) -> tuple[int, ...]:
     shape = graph.tensors[name].shape
     axes: list[int] = []
     if len(shape) == 4:
-        axes = [axis for axis in (1, 2, 3) if axis != layout.channel_axis(graph, name)]
+        axes = [axis for axis in (1, 2, 3) if axis != channel_axis(graph, name)]
     elif len(shape) == 2 and not graph.tensors[name].is_real:
         axes = [1]
 
@@ -66,7 +66,7 @@ def _can_run(graph: Graph, node: Node) -> bool:
         kernels = ops.kernels(graph, node)
         return all(graph.tensors[k.name].shape[k.in_axis] == data.shape[-1] for k in kernels)
     window, pads = node.attrs.get("kernel", ()), node.attrs.get("pads", ())
-    sides = layout.spatial(graph, data.name)
+    sides = spatial(graph, data.name)
     return all(
         extent <= side + sum(pads[axis :: len(window)])
         for axis, (extent, side) in enumerate(zip(window, sides, strict=False))

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from mpplanner.formats.packaged import PackagedGraph
 from mpplanner.graph.model import Graph
-from mpplanner.hardware.axes import channel_axis, channels, spatial
-
-__all__ = ["channel_axis", "channels", "is_at_edge", "spatial"]
 
 
 def is_at_edge(graph: Graph, name: str) -> bool:

@@ -12,7 +12,7 @@ from mpplanner.graph.model import Kind, Node
 from mpplanner.hardware import formula
 from mpplanner.hardware.choices import Widths, as_packaged
 from mpplanner.hardware.fusing import Fusion
-from mpplanner.resources import roofline
+from mpplanner.resources import modes, roofline
 from mpplanner.resources.sites import Site
 from mpplanner.resources.storage import Deployed
 from mpplanner.resources.terms import Term, fixed
@@ -75,8 +75,7 @@ class Overheads:
 
     @cached_property
     def file_widths(self) -> Widths:
-        choices = self.storage.candidates.choices.values()
-        return {choice.name: choice.base for choice in choices if choice.reason == "file"}
+        return modes.file_widths(self.storage.candidates)
 
     @cached_property
     def scratch(self) -> tuple[Scratch, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node, Tensor
-from mpplanner.hardware import formula
+from mpplanner.hardware import axes, formula
 from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged, scale_count
 from mpplanner.resources import compression, layout
 from mpplanner.resources.sites import Site
@@ -101,7 +101,7 @@ class Deployed:
             return tensor.elements
         known = tpc.constants | {
             "elements": tensor.elements,
-            "channels": layout.channels(graph, tensor.name),
+            "channels": axes.channels(graph, tensor.name),
             "innermost": max((1, *tensor.shape[-1:])),
             "at_edge": layout.is_at_edge(graph, tensor.name),
         }
