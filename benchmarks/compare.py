@@ -48,7 +48,8 @@ class Bench:
             self.run, row.task, "mpplanner", target=row.target, accounting=row.accounting
         )
         yield "mpplanner", ours(budget=row.budget, rule=row.rule, effort=row.effort)
-        for weight, activation in _widest_uniform(graph, limits, row.rule):
+        uniform = () if self.options.no_uniform else _widest_uniform(graph, limits, row.rule)
+        for weight, activation in uniform:
             rule = row.rule | {"weight_bits": weight, "activation_bits": activation}
             title = f"uniform W{weight}" + ("" if activation == "float" else f"A{activation}")
             yield title, ours(budget={}, rule=rule, effort="default")
@@ -109,6 +110,7 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--peers-python", help="Without it, the peers are left out.")
+    parser.add_argument("--no-uniform", action="store_true", help="Leave out the uniform plans.")
     parser.add_argument("--mct-tuning", type=int, default=0, metavar="EPOCHS")
     parser.add_argument(
         "--keep", type=Path, help="Keep the runs in this folder, and resume from it."

@@ -1,6 +1,6 @@
 """The least RAM that TiGrIS states for the files of c_ram.py.
 
-    python benchmarks/tigris_ram.py --data DATA --tigris peers/bin/tigris
+    PYTHONPATH=. python benchmarks/tigris_ram.py --data DATA --tigris peers/bin/tigris
 
 Install `tigris-ml` apart. Its tiles spill to a second memory, which a chip with one RAM must hold
 too, so the figure is the least sum of both, over budgets that halve. It counts tensors only.
@@ -11,12 +11,7 @@ import json
 import subprocess
 from pathlib import Path
 
-FILES = (
-    "tflite/pretrainedResnet_quant.tflite",
-    "tflite/kws_ref_model.tflite",
-    "tflite/vww_96_int8.tflite",
-    "published/tf2_mobilenet_v2_1.0_224_ptq.tflite",
-)
+from c_ram import PATHS
 
 
 def analysis(command, path, budget):
@@ -29,7 +24,7 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--tigris", default="tigris")
     options = parser.parse_args()
-    for name in FILES:
+    for name in PATHS.values():
         first = analysis(options.tigris, options.data / name, 2**24)
         if first is None or first["model"]["unsupported_operators"]:
             print(f"{name}: not taken")

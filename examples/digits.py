@@ -1,10 +1,17 @@
-"""Train a small CNN on scikit-learn's digits, then fit it into 40% of its 8-bit weights."""
+"""Train a small CNN on scikit-learn's digits, and write it as C for an Arduino Nano 33 BLE."""
+
+import shutil
+import subprocess
+from pathlib import Path
 
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
 import mpplanner as mp
+
+BOARD = "nano33ble+c"
+FIRMWARE = Path(__file__).parent / "c" / "digits.c"
 
 
 def make_model():
@@ -47,21 +54,44 @@ def accuracy(model, pictures, labels):
         return (model(pictures).argmax(1) == labels).float().mean().item()
 
 
-def main():
-    training, test = load_data()
-    model = train(*training)
+def run_firmware(compiler, folder, pictures):
+    """The digits that the generated C reads, once it is built for this machine."""
+    program = folder.resolve() / "firmware"
+    sources = [FIRMWARE, folder / "digits.c"]
+    subprocess.run([compiler, "-O2", "-I", folder, *sources, "-o", program], check=True)
+    pixels = (16 * pictures).round().byte().numpy().tobytes()
+    answers = subprocess.run([program], input=pixels, capture_output=True, check=True).stdout
+    return torch.tensor([int(answer) for answer in answers.split()])
 
-    budget = mp.ResourceUtilization(weights_memory="40%", activation_memory="75%")
-    plan = mp.search(model, training[0][:512], "generic", budget)
+
+def deploy(model, samples, test, folder):
+    plan = mp.search(model, samples, BOARD, mp.ResourceUtilization(weights_memory="20 KiB"))
+    written = plan.export(folder / "digits.c")
 
     for layer in plan.layers:
         if layer.weights:
             bits = f"{layer.weight_bits}-bit weights, {layer.activation_bits:2}-bit output"
             print(f"{layer.name:10} {bits} {layer.weight_bytes:7,} B")
-    used, allowed = plan.resource_utilization, plan.budget
-    print(f"Weights      {used.weights_memory:,} B of {allowed.weights_memory:,} B")
-    print(f"Activations  {used.activation_memory:,} B of {allowed.activation_memory:,} B")
-    print(f"Accuracy     {accuracy(plan.apply(), *test):.1%} (float: {accuracy(model, *test):.1%})")
+    used = plan.resource_utilization
+    print(f"Board      {BOARD}: {plan.verdict}")
+    print(
+        f"Flash      {used.weights_memory:,} B with its code, of {plan.budget.weights_memory:,} B"
+    )
+    print(f"RAM        {used.activation_memory:,} B with its stack")
+    print(f"Latency    {1000 * used.latency:.1f} ms, estimated")
+    print(f"Accuracy   {accuracy(plan.apply(), *test):.1%} (float: {accuracy(model, *test):.1%})")
+    print("Wrote     ", written.path, *written.companions)
+
+    if compiler := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
+        right = int((run_firmware(compiler, folder, test[0]) == test[1]).sum())
+        print(f"Firmware   built with {compiler}, it reads {right} of {len(test[1])} digits right")
+    else:
+        print("Firmware   not built, since there is no C compiler (cc, gcc or clang)")
+
+
+def main():
+    training, test = load_data()
+    deploy(train(*training), training[0][:512], test, Path("out/digits"))
 
 
 if __name__ == "__main__":

@@ -50,6 +50,8 @@ if TYPE_CHECKING:
         RUTarget,
         TargetInclusionCriterion,
     )
+    from mpplanner.simulation.data.files import Files
+    from mpplanner.simulation.synthetic.settings import Synthetic
     from mpplanner.tools.diagnosis.result import Diagnosis
     from mpplanner.tools.emulation.profile_result import EmulatedProfile
     from mpplanner.tools.profiling.result import Profile
@@ -71,6 +73,7 @@ __all__ = [
     "ExportError",
     "ExportResult",
     "Fidelity",
+    "Files",
     "Frontier",
     "InfeasibleBudgetError",
     "MPPlannerError",
@@ -83,6 +86,7 @@ __all__ = [
     "ResourceUtilizationCalculator",
     "Rule",
     "SearchConfig",
+    "Synthetic",
     "TargetError",
     "TargetInclusionCriterion",
     "TargetPlatformCapabilities",
@@ -104,6 +108,8 @@ _HOMES = (
     "resources.utilization",
     "planning.config",
     "planning.fidelity.result",
+    "simulation.data.files",
+    "simulation.synthetic.settings",
     "hardware.rules",
     "hardware.loading",
     "resources.calculator",

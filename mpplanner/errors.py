@@ -27,6 +27,10 @@ class ExportError(MPPlannerError):
     """A file cannot be written, or does not compute what the plan does."""
 
 
+class FailedCheckError(ExportError):
+    """What was about to be written failed our own check. That is a bug, and no bad input."""
+
+
 class ArgumentError(MPPlannerError, ValueError):
     """An argument, such as a budget or a setting, has no usable value."""
 

@@ -1,4 +1,6 @@
+import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,29 @@ def shared_data():
     return SHARED_DATA
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="Run all cases of `sampled` tests.")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Of a test that is marked `sampled(n)`, one case in n runs. The share moves on by one case
+    with each n, so that it covers every row and column of a grid."""
+    seen, kept, left_out = Counter(), [], []
+    for item in items:
+        mark, test = item.get_closest_marker("sampled"), item.nodeid.partition("[")[0]
+        step = mark.args[0] if mark and not config.getoption("--every-case") else 1
+        (left_out if (seen[test] + seen[test] // step) % step else kept).append(item)
+        seen[test] += 1
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+    gc.freeze()
+
+
 def pytest_configure(config):
-    """Parallel workers that each spin a thread per core slow one another many times over."""
+    """Parallel workers that each spin a thread per core slow one another many times over. And with
+    PyTorch loaded, frequent garbage collection takes up to a third of the time."""
+    config.addinivalue_line("markers", "sampled(n): one case in n runs, unless --every-case")
+    gc.set_threshold(50_000)
     if hasattr(config, "workerinput"):
         os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

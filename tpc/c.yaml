@@ -9,11 +9,19 @@ operator_sets:
   - name: layers
     ops: [conv, conv_transpose, linear]
     weights: {bits: [8, 7, 6, 5, 4, 3, 2], base: 8, narrow_range: true}
+  - name: embeddings
+    ops: [embedding]
+    weights: {bits: [8, 7, 6, 5, 4, 3, 2], base: 8, narrow_range: true}
+  - name: products
+    ops: [matmul, einsum]
+    input_bits: [16, 8]
+    weights: {bits: [8], narrow_range: true, granularity: tensor}
   - name: global average
     ops: [avg_pool]
     global_pool: true
   - name: movement
-    ops: [reshape, transpose, slice, split, concat, pad, resize, max_pool, avg_pool]
+    ops: [reshape, transpose, slice, split, concat, pad, resize, max_pool, avg_pool, expand, gather,
+          rearrange, reduce_max, reduce_min]
     output: preserve
     constants: &constants {bits: [8], symmetric: false, granularity: tensor}
   - name: extrema
@@ -44,7 +52,7 @@ operator_sets:
     in_place: true
   - name: tables
     ops: [relu, relu6, clip, leaky_relu, abs, sigmoid, tanh, silu, hardswish, hardsigmoid, elu, gelu,
-          softplus, mish, exp, quantize]
+          softplus, mish, exp, quantize, sqrt, rsqrt, log, pow, erf, sin, cos, elementwise]
     in_place: true
 fusing:
   - - [conv, conv_transpose, linear, add, sub, mul, batch_norm]
@@ -57,4 +65,5 @@ storage:
 runtime:
   confirmed_by: arm-none-eabi-gcc 12.2
   export: c
+  float_statistics: true
   edge_bits: [16, 8]

@@ -34,8 +34,9 @@ ops:
     bookkeeping: 20 + 96
     startup: *twice
     scratch: ["0 if input_bits == 32 else output_elements * input_bits / 2"]
-  linear: {bookkeeping: 32 + 80, scratch: [*unpacked]}
-  matmul: &matmul {bookkeeping: 4 + 48 + (48 if input_bits < 32 else 0)}
+  # Its options are aligned to 8, and most others to 4.
+  linear: {bookkeeping: 4 + 32 + 80, scratch: [*unpacked]}
+  matmul: &matmul {bookkeeping: 4 + 32 + 32 + (32 if input_bits < 32 else 0)}
   einsum: *matmul
   lstm: {bookkeeping: 16 + 688, tables: 0}
   avg_pool: {bookkeeping: 40 + 32, scratch: [padded_bytes]}

@@ -76,7 +76,7 @@ operator_sets:
     activations: {<<: *activations, fixed_range: [-15.9375, 0.0625]}
     forbidden: *one_width
   - name: 8-bit only
-    ops: [elu, norm, cumsum]
+    ops: [elu]
     input_bits: [8]
     forbidden: *one_width
   - name: slopes
@@ -90,7 +90,7 @@ operator_sets:
     forbidden: *one_width
   - name: arithmetic
     ops: [add, sub, mul, div, relu, relu6, clip, leaky_relu, silu, hardswish, hardsigmoid,
-          mean, sum, abs, rsqrt, elementwise, where]
+          mean, sum, abs, rsqrt, elementwise, where, neg, pow, gelu, mish, softplus, erf]
     constants: *wide_constants
     forbidden: [{input: 8, output: 16}, {input: 16, output: 8}, {constant: 16, output: 8}]
 fusing:
@@ -116,6 +116,7 @@ runtime:
   format: tflite
   export: tflite
   mixes_widths: true
+  float_statistics: true
   order: listed
   allocator: largest_first
   reshape_copies: true
@@ -303,6 +304,7 @@ ops:
         if output_rank > 2 and input_bits == 8 and weight_bits == 8 and scales == 1 and depth % 4 == 0
         else 0
   matmul: &matmul
+    parameters: weights * converted if input_bits == 16 else 0
     bookkeeping: 4 + 48 + 48 + 32
     # Transposed copies of the operands, kept for good.
     tables: >-
@@ -358,6 +360,20 @@ ops:
   hardsigmoid: *composite
   batch_norm: *composite
   clip: *composite
+  # Export composes these. A file that has one as an operator of its own does not load.
+  gelu: *composite
+  mish: *composite
+  softplus: *composite
+  erf: *composite
+  pow: *composite
+  glu: *composite
+  scatter: *composite
+  reduce: *composite
+  norm: *composite
+  layer_norm: *composite
+  rms_norm: *composite
+  group_norm: *composite
+  instance_norm: *composite
   abs: {bookkeeping: 32}
   rsqrt: {bookkeeping: 32}
   elementwise: {}
@@ -399,9 +415,32 @@ ops:
   WHILE: *control
   CALL_ONCE: *control
   VAR_HANDLE: {bookkeeping: 16 + 16 + 32 + 16}
+  # The runtime's own operators for audio. What they keep is bounded from their shapes.
+  SignalWindow: &signal {bookkeeping: 96}
+  SignalEnergy: *signal
+  SignalFftAutoScale: *signal
+  SignalFilterBankLog: *signal
+  SignalFilterBankSquareRoot: *signal
+  SignalPCAN: *signal
+  SignalFilterBank: {bookkeeping: 128 + 8 * output_elements}
+  SignalFilterBankSpectralSubtraction: {bookkeeping: 128 + 4 * output_elements}
+  SignalFramer: {bookkeeping: 96 + 128 * positions + 4 * (input_elements + output_elements)}
+  SignalStacker: {bookkeeping: 192 + 4 * output_elements}
+  SignalDelay: {bookkeeping: 96 + positions * (128 + 4 * delay) + 4 * output_elements}
+  SignalOverlapAdd: {bookkeeping: 96 + 32 * input_elements / in_channels + input_bytes}
+  SignalRfft:
+    bookkeeping: &twiddles 512 + 2.5 * out_channels * input_bits / 8
+    scratch: out_channels * input_bits / 8
+  SignalIrfft: {bookkeeping: *twiddles}
   # Operators that the runtime lacks, although it has others of their kind.
   TILE: &absent {requires: 0}
   SELECT: *absent
+  GELU: *absent
+  SCATTER_ND: *absent
+  POW: *absent
+  REDUCE_PROD: *absent
+  REDUCE_ANY: *absent
+  LOCAL_RESPONSE_NORMALIZATION: *absent
   RELU_N1_TO_1: *absent
   RELU_0_TO_1: *absent
   SIGN: *absent
@@ -627,11 +666,22 @@ kernel_limits:
     when: output_rank > (4 if cmsis_nn else 5)
     case: a product of so many axes
     source: batch_matmul.cc, Prepare
+  unset_padding:
+    operators: [SPACE_TO_BATCH_ND]
+    when: input_bits == 8 and output_elements > input_elements
+    case: padding, which it fills with whatever the arena held
+    source: space_to_batch_nd.cc, output_offset
+    avoidable: true
   narrow_state:
     operators: [SVDF]
     when: cmsis_nn and state_bits == 8
     case: an 8-bit state, which it lets wrap around
     source: cmsis_nn/svdf.cc, EvalIntegerSVDF
+  forgotten_state:
+    operators: [UNIDIRECTIONAL_SEQUENCE_LSTM]
+    when: cmsis_nn and input_bits < 32 and output_elements == state_elements
+    case: one step a call in integers, since it starts each call from a state of zeros
+    source: cmsis_nn/unidirectional_sequence_lstm.cc, which passes no hidden_state
   scaled_integers:
     operators: [ADD, SUB, DIV]
     when: output_bits == 32 and has_scale

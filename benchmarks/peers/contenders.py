@@ -16,6 +16,7 @@ from peers import tasks
 from torch import nn
 
 import mpplanner as mp
+from mpplanner.simulation.fast_products import onednn_products
 
 
 def run_mpplanner(model, batches, target, budget, accounting, rule, effort):
@@ -94,7 +95,10 @@ class _Logits(nn.Module):
 # Each contender's function, and what it would import once the clock runs.
 CONTENDERS = {
     "float": (lambda model, batches: (model, None), []),
-    "mpplanner": (run_mpplanner, ["mpplanner.api.calls", "mpplanner.api.plan", "torch._dynamo"]),
+    "mpplanner": (
+        run_mpplanner,
+        ["mpplanner.api.calls", "mpplanner.api.searched_plan", "torch._dynamo"],
+    ),
     "mct": (run_mct, ["model_compression_toolkit"]),
     "nncf": (run_nncf, ["nncf", "openvino"]),
 }
@@ -117,7 +121,8 @@ def main(job, result):
     quantized, size = run(model, batches, **settings)
     seconds = time.perf_counter() - start
     peak = _peak_bytes()
-    logits, metric = task.score(quantized)
+    with onednn_products():
+        logits, metric = task.score(quantized)
     found = {"logits": logits, "metric": metric, "seconds": seconds, "peak": peak, "bytes": size}
     torch.save(found, f"{result}.part")
     os.replace(f"{result}.part", result)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 # These sizes are out of NNCF's reach unless the embedding, too, may take 4 bits.
 _DATA_AWARE = {"all_layers": True, "awq": True, "scale_estimation": True}
-_DISTILGPT2_PARAMETERS = 81_912_576
+_PARAMETERS = {"DistilGPT2": 81_912_576, "SmolLM2": 134_515_008}
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,16 @@ def _beside_mct(task, weights, effort="default"):
     return Row(task, "imx500@1.0", {"weights_memory": weights}, "mct", effort=effort)
 
 
-def _language(bits, *nncf):
+def _language(bits, *nncf, task="DistilGPT2", group_size=128):
     """Deployed accounting, so that the scales are paid for. Activations stay float."""
-    budget = {"weights_memory": int(_DISTILGPT2_PARAMETERS * bits / 8)}
-    rule = {"activation_bits": "float", "group_size": 128}
+    budget = {"weights_memory": int(_PARAMETERS[task] * bits / 8)}
+    rule = {"activation_bits": "float", "group_size": group_size}
     settings = {
         f" {mode}, groups of {size}, ratio {ratio}": _DATA_AWARE
         | {"mode": mode, "group_size": size, "ratio": ratio}
         for mode, size, ratio in nncf
     }
-    return Row("DistilGPT2", "generic", budget, "nncf", settings, "default", "deployed", rule)
+    return Row(task, "generic", budget, "nncf", settings, "default", "deployed", rule)
 
 
 ROWS = {
@@ -54,4 +54,5 @@ ROWS = {
     "distilbert-50": Row("DistilBERT", "generic", {"weights_memory": "50%"}),
     "distilgpt2-4.5": _language(4.5, ("int4_asym", 64, 0.95), ("int4_sym", 32, 1.0)),
     "distilgpt2-5.5": _language(5.5, ("int4_asym", 64, 0.7), ("int4_asym", 16, 0.91)),
+    "smollm2-4.7": _language(4.7, ("int4_asym", 64, 0.91), task="SmolLM2", group_size=64),
 }

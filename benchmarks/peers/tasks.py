@@ -136,10 +136,12 @@ def _logits(module, batch):
 TASKS = {
     "ResNet-8": (Cifar, "resnet8"),
     "ResNet-18": (ImageNet, "resnet18.a1_in1k"),
+    "MobileNetV2": (ImageNet, "mobilenetv2_100.ra_in1k"),
     "ResNet-50": (ImageNet, "resnet50.a1_in1k"),
     "ViT-B/16": (ImageNet, "google/vit-base-patch16-224"),
     "DistilBERT": (Sentences, "distilbert/distilbert-base-uncased-finetuned-sst-2-english"),
     "DistilGPT2": (Language, "distilbert/distilgpt2"),
+    "SmolLM2": (Language, "HuggingFaceTB/SmolLM2-135M-Instruct"),
 }
 
 

@@ -40,12 +40,14 @@ _TypedLoader.add_constructor("tag:yaml.org,2002:int", _TypedLoader.number)
 _TypedLoader.add_constructor("tag:yaml.org,2002:float", _TypedLoader.number)
 
 
-def read_document(path: Path, error: type[MPPlannerError], as_typed: bool = False) -> Any:
-    """The suffix tells the language, which by default is YAML. A repeated key is a fault.
+def read_document(
+    path: Path, error: type[MPPlannerError], as_typed: bool = False, language: str = ""
+) -> Any:
+    """The suffix tells an unstated language, by default YAML. A repeated key is a fault.
 
     With `as_typed`, a number that YAML would alter stays text.
     """
-    language = {".json": "JSON", ".toml": "TOML"}.get(path.suffix.lower(), "YAML")
+    language = language or {".json": "JSON", ".toml": "TOML"}.get(path.suffix.lower(), "YAML")
     try:
         with path.open("rb") as stream:
             raw = stream.read(bounds.DOCUMENT_BYTES.most + 1)

@@ -7,6 +7,7 @@ import numbers
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeGuard
 
@@ -132,7 +133,8 @@ def round_up(count: int, multiple: int) -> int:
 def show(amount: float, unit: Unit) -> str:
     """The exact amount, with a rounder form beside it where that helps."""
     if unit is SECONDS:
-        return f"{amount * 1e3:.4g} ms"
+        rounded = Decimal(f"{amount * 1e3:.4g}")  # written out, with no exponent
+        return f"{rounded:f} ms"
     if unit is BOPS:
         word, steps = "BOPS", (("GBOPS", 10**9), ("MBOPS", 10**6))
     else:

@@ -74,7 +74,7 @@ def _judge(prepared: PreparedGraph, budget: ResourceUtilization) -> tuple[Verdic
     fits = keeps(prepared.candidates, limits, widths)
     if not fits:
         try:
-            check_feasibility(prepared.meter, limits, Clock(_SOLVER_SECONDS))
+            check_feasibility(prepared.meter, limits, Clock(_SOLVER_SECONDS), with_minimum=False)
         except InfeasibleBudgetError as error:
             if not _fits_once_searched(prepared, budget):
                 return "infeasible", str(error)
@@ -95,7 +95,9 @@ def _fits_once_searched(prepared: PreparedGraph, budget: ResourceUtilization) ->
         return False
     try:
         anew = replace(prepared, source=prepared.source.in_float()).within(budget)
-        check_feasibility(anew.meter, anew.limits(budget), Clock(_SOLVER_SECONDS))
+        check_feasibility(
+            anew.meter, anew.limits(budget), Clock(_SOLVER_SECONDS), with_minimum=False
+        )
     except MPPlannerError:
         return False
     return not verdicts.obstacle(anew, anew.given_widths)

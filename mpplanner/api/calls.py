@@ -11,20 +11,21 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from mpplanner._util import cautions
+from mpplanner._util import cautions, heap
 from mpplanner._util.files import StrPath
 from mpplanner.api import analysis
 from mpplanner.api.arguments import as_budget, as_config, as_metric, as_points
 from mpplanner.api.exact_plan import ExactPlan, exact_search, make_exact_plan
 from mpplanner.api.plan import Plan
 from mpplanner.device.candidates import find_candidates
-from mpplanner.errors import ModelError
+from mpplanner.errors import DataError, ModelError
 from mpplanner.export import exact_plan_file
 from mpplanner.hardware.loading import TargetLike
 from mpplanner.hardware.rules import Rule
+from mpplanner.planning.accuracy import Drop
 from mpplanner.planning.config import SearchConfig, sample_limit
 from mpplanner.planning.prepared import PreparedGraph
-from mpplanner.planning.preparing import InputShapes, Setup
+from mpplanner.planning.preparing import InputShapes, Outputs, Setup, States
 from mpplanner.planning.solver.goal import Goal
 from mpplanner.readers.dispatch import is_instance, read
 from mpplanner.readers.source import Request, ShapesNeededError, Source
@@ -62,9 +63,13 @@ def prepare(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> PreparedGraph:
     """Capture, fold and fuse a model once, for any number of later calls."""
-    return Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, Feed(data_gen))
+    return Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs).prepare(
+        model, Feed(data_gen)
+    )
 
 
 def compute_resource_utilization_data(
@@ -76,9 +81,13 @@ def compute_resource_utilization_data(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> ResourceUtilization:
     """The three memories at 8 bits, and BOPS in float (32 x 32 x MACs)."""
-    graph = Setup(tpc, rules, accounting, input_shapes, batch_size).prepare(model, Feed(data_gen))
+    graph = Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs).prepare(
+        model, Feed(data_gen)
+    )
     at_8_bits = graph.meter.measure(widths_of(graph.candidates, BitwidthMode.Q8Bit))
     memories = (RUTarget.WEIGHTS, RUTarget.ACTIVATION, RUTarget.TOTAL)
     in_float = graph.meter.measure(widths_of(graph.candidates, BitwidthMode.Float))
@@ -96,18 +105,23 @@ def requires_mixed_precision(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> bool:
     """Whether the single-precision model breaks the budget. True does not mean that a plan exists.
 
     Where the input shapes are not known, a budget on weights alone is answered from the module's
     parameters, erring large.
     """
-    budget, setup = as_budget(target_ru), Setup(tpc, rules, accounting, input_shapes, batch_size)
+    budget, setup = (
+        as_budget(target_ru),
+        Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs),
+    )
     try:
         prepared = setup.prepare(model, Feed(data_gen))
     except ShapesNeededError:
         weights_only = budget.get_restricted_metrics() <= {RUTarget.WEIGHTS}
-        if not weights_only or not is_instance(model, "torch.nn", "Module"):
+        if outputs or not weights_only or not is_instance(model, "torch.nn", "Module"):
             raise
         meter = _outline_meter(model, setup)
         widths = single_precision(meter.model.candidates)
@@ -127,42 +141,58 @@ def analyze(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> analysis.Analysis:
     """Size a model, and judge it against the budget and the device, without a search."""
-    budget, setup = as_budget(target_ru), Setup(tpc, rules, accounting, input_shapes, batch_size)
+    budget, setup = (
+        as_budget(target_ru),
+        Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs),
+    )
     return analysis.analyze(setup.prepare(model, Feed(data_gen)), budget)
 
 
 @cautions.recording()
+@heap.reused()
 def search(
     model: Any,
     data_gen: Any,
     tpc: TargetLike = None,
     target_ru: ResourceUtilization | None = None,
     *,
+    max_drop: float | str | None = None,
     config: SearchConfig | None = None,
     evaluate: Evaluate | None = None,
     rules: Iterable[Rule] | None = None,
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> Plan:
     """The widths that keep the model closest to float within the budget and the device's memory.
 
     `evaluate(module) -> float`, higher is better, chooses among the finalists if it is given.
+    `max_drop` is a floor, written as for `sweep`: a plan that loses more is damaged.
     Raises InfeasibleBudgetError, before any calibration, if no widths fit.
 
     With no data, a model that is already quantized keeps every code and scale: exact mode.
     """
     budget, config = as_budget(target_ru), as_config(config, evaluate)
     feed = Feed(data_gen, sample_limit(config))
-    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs)
+    drop = None if max_drop is None else Drop.parse(max_drop)
     if data_gen is None and (exact := setup.prepare_exact(model)):
+        if drop is not None:
+            raise DataError(
+                "Without data a quantized model keeps its codes and is not compared with float, so "
+                "max_drop has nothing to judge. Leave it out; `size --data` measures the file."
+            )
         exact = exact.streaming(config.stream_input)
         return exact_search(exact, budget, config.device_limits, evaluate)
     prepared = setup.prepare(model, feed, to_search=True).streaming(config.stream_input)
     prepared.check_ops(config.device_limits)
-    return _search(prepared, feed, budget, config, evaluate)
+    return _search(prepared, feed, budget, config, evaluate, drop)
 
 
 def _search(
@@ -171,6 +201,7 @@ def _search(
     budget: ResourceUtilization,
     config: SearchConfig,
     evaluate: Evaluate | None = None,
+    drop: Drop | None = None,
 ) -> SearchedPlan:
     budget = resolved_budget(prepared.meter, budget)
     goal_with = cache(lambda gated: _goal(prepared.with_gates(gated), budget, config))
@@ -179,10 +210,17 @@ def _search(
     from mpplanner.api.searched_plan import make_plan, writer_for
     from mpplanner.planning.context import start_search
     from mpplanner.planning.pipeline import score_model
+    from mpplanner.planning.sweeping import check_labelled
 
     with start_search(prepared.source, prepared.candidates, feed, config) as context:
+        if drop is not None and evaluate is None:
+            check_labelled(context, drop)
         scored, goal = score_model(context, goal_with, evaluate, writer_for(prepared))
-        (outcome,) = scored.explained([scored.best(goal.solver)])
+        outcome = scored.best(goal.solver)
+        if drop is not None:
+            floored = drop.binding(outcome.fidelity, scored.float_metric())
+            outcome = replace(outcome, fidelity=floored)
+        (outcome,) = scored.explained([outcome])
     return make_plan(prepared, outcome, budget)
 
 
@@ -192,6 +230,7 @@ def _goal(prepared: PreparedGraph, budget: ResourceUtilization, config: SearchCo
 
 
 @cautions.recording()
+@heap.reused()
 def sweep(
     model: Any,
     data_gen: Any,
@@ -207,6 +246,8 @@ def sweep(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> Frontier:
     """Plans for many budgets on `metric`, from one calibration and one scoring.
 
@@ -218,12 +259,12 @@ def sweep(
     from mpplanner.api.searched_plan import make_plan, writer_for
     from mpplanner.planning.context import start_search
     from mpplanner.planning.pipeline import score_model
-    from mpplanner.planning.sweeping import Drop, Sweep, check_labelled
+    from mpplanner.planning.sweeping import Sweep, check_labelled
 
     budget, config, metric = as_budget(target_ru), as_config(config, evaluate), as_metric(metric)
     drop = None if max_drop is None else Drop.parse(max_drop)
     feed = Feed(data_gen, sample_limit(config))
-    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs)
     prepared = setup.prepare(model, feed, to_search=True).streaming(config.stream_input)
     prepared.check_ops(config.device_limits)
     prepared.meter.model.check_countable([metric])
@@ -279,6 +320,8 @@ def profile(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> Profile | EmulatedProfile:
     """Time the model on this host's CPU, in float and quantized, whole and layer by layer.
 
@@ -289,7 +332,7 @@ def profile(
     """
     from mpplanner.api import emulating
 
-    setup = Setup(tpc, rules, accounting, input_shapes, batch_size)
+    setup = Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs)
     inherited = model.batch_size if isinstance(model, PreparedGraph) else 1
     only = setup.given.get("batch_size", inherited if inherited > 1 else None)
     sizes = as_batch_sizes(batch_sizes, only)
@@ -350,6 +393,8 @@ def diagnose(
     accounting: Accounting | None = None,
     input_shapes: InputShapes = None,
     batch_size: int | None = None,
+    states: States = None,
+    outputs: Outputs = None,
 ) -> Diagnosis:
     """Try each way of capturing and exporting the model, quietly, and say where and why any fails.
 
@@ -357,7 +402,11 @@ def diagnose(
     """
     from mpplanner.tools.diagnosis.run import run
 
-    return run(model, Feed(data_gen), Setup(tpc, rules, accounting, input_shapes, batch_size))
+    return run(
+        model,
+        Feed(data_gen),
+        Setup(tpc, rules, accounting, input_shapes, batch_size, states, outputs),
+    )
 
 
 def load_plan(path: StrPath, model: Any) -> Plan:

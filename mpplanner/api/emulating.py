@@ -59,7 +59,7 @@ def emulated_profile(
         board = tpc if _is_c(tpc) else plan._prepared.tpc
         board = with_streamed_input(board) if plan._prepared.tpc.runtime.stream_input else board
         return emulation.profile(_program_of(plan), board, title, "given", _ram(plan._prepared))
-    ram = _ram(prepared.within(ResourceUtilization()))
+    ram = _ram(prepared := prepared.within(ResourceUtilization()))
     if search is not None:
         return emulation.profile(_program_of(search()), tpc, title, "base widths", ram)
     if prepared.obstacle:

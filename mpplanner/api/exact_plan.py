@@ -41,8 +41,11 @@ class ExactPlan(Plan):
 
     @property
     def fidelity(self) -> Fidelity:
-        errors = dict.fromkeys(self._prepared.source.graph.outputs, 0.0)
-        return Fidelity(0.0, 1.0, 0, self._metric, loss_name=EXACT, outputs=errors)
+        exact, names = self._prepared.exact, self._prepared.source.graph.outputs
+        shown = [x for at, x in enumerate(names) if not exact or at not in exact.fed]
+        errors = dict.fromkeys(shown or names[:1], 0.0)
+        metric, evaluated = self._metric, self._metric is not None
+        return Fidelity(0.0, 1.0, 0, metric, loss_name=EXACT, outputs=errors, evaluated=evaluated)
 
     def apply(self, *, trainable: bool = False) -> torch.nn.Module:
         if trainable:

@@ -7,16 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from mpplanner._util.files import StrPath
-from mpplanner.hardware.choices import Choice, Widths
+from mpplanner.hardware.choices import Choice, Widths, computed_bits
 from mpplanner.planning import verdicts
 from mpplanner.planning.fidelity.result import Fidelity
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.sizing import Sizing
 from mpplanner.report.mending import worst_output
 from mpplanner.report.report_input import ReportInput
+from mpplanner.resources.storage import Deployed
 from mpplanner.resources.utilization import ResourceUtilization
 
 if TYPE_CHECKING:
@@ -25,14 +26,17 @@ if TYPE_CHECKING:
     from mpplanner.export.formats import ExportResult
 
 
-class BitsByName(dict[str, int]):
+B = TypeVar("B", bound=float)
+
+
+class BitsByName(dict[str, B]):
     """Lists each quantized tensor once, and also answers to names folded into it or tied to it."""
 
-    def __init__(self, bits: Mapping[str, int], aliases: Mapping[str, str]) -> None:
+    def __init__(self, bits: Mapping[str, B], aliases: Mapping[str, str]) -> None:
         super().__init__(bits)
         self._aliases = {alias: name for alias, name in aliases.items() if name in bits}
 
-    def __missing__(self, name: str) -> int:
+    def __missing__(self, name: str) -> B:
         return self[self._aliases[name]]
 
     def __contains__(self, name: object) -> bool:
@@ -79,6 +83,12 @@ class Plan(Sizing, ABC):
         return self._bits(self._prepared.candidates.weights)
 
     @property
+    def stored_bits(self) -> dict[str, float]:
+        """The bits that each element of a weight takes on the device. Coded ones are fractional."""
+        storage, names = Deployed(self._prepared.candidates), self.weight_bits
+        return BitsByName({x: storage.bits_each(x, self._widths) for x in names}, self._aliases)
+
+    @property
     def activation_bits(self) -> dict[str, int]:
         """Widths by name. A name inside a fused op gives the width of that op's output."""
         return self._bits(self._prepared.candidates.activations)
@@ -123,6 +133,7 @@ class Plan(Sizing, ABC):
             "fidelity": asdict(self.fidelity),
             "worst_output": worst_output(self._report_input),
             "weight_bits": dict(self.weight_bits),
+            "stored_bits": dict(self.stored_bits),
             "activation_bits": dict(self.activation_bits),
         }
 
@@ -166,8 +177,12 @@ class Plan(Sizing, ABC):
             frontier=self._frontier,
         )
 
-    def _bits(self, choices: Iterable[Choice]) -> BitsByName:
-        candidates, widths = self._prepared.candidates, self._widths
+    def _bits(self, choices: Iterable[Choice]) -> dict[str, int]:
+        bits = {name: computed_bits(self._widths[c.name]) for c in choices for name in c.tensors}
+        return BitsByName(bits, self._aliases)
+
+    @property
+    def _aliases(self) -> dict[str, str]:
+        candidates = self._prepared.candidates
         names = candidates.graph.canonical_names.items()
-        aliases = {alias: candidates.fusion_outputs.get(name, name) for alias, name in names}
-        return BitsByName({name: widths[c.name] for c in choices for name in c.tensors}, aliases)
+        return {alias: candidates.fusion_outputs.get(name, name) for alias, name in names}

@@ -23,10 +23,12 @@ from mpplanner.export.plan_values import bind_plan
 from mpplanner.hardware.choices import Widths
 from mpplanner.planning import verdicts
 from mpplanner.planning.fidelity.result import Fidelity
-from mpplanner.planning.pipeline import Outcome, Write
+from mpplanner.planning.outcome import Outcome
+from mpplanner.planning.pipeline import Write
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.sizing import size
 from mpplanner.planning.tuning import tuned_outcome
+from mpplanner.readers.rewritten import as_read
 from mpplanner.readers.source import Source
 from mpplanner.report.report_input import ReportInput
 from mpplanner.resources.utilization import ResourceUtilization
@@ -61,8 +63,11 @@ class SearchedPlan(Plan):
 
     @cautions.recording()
     def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
-        source, tpc = self._prepared.source, self._prepared.tpc
-        outcome = tuned_outcome(source, tpc, self._outcome, module, data_gen)
+        def fits(outcome: Outcome) -> bool:
+            return make_plan(self._prepared, outcome, self.budget)._fit()[0] != "does_not_fit"
+
+        source, candidates = self._prepared.source, self._prepared.candidates
+        outcome = tuned_outcome(source, candidates, self._outcome, module, data_gen, fits)
         return make_plan(self._prepared, outcome, self.budget)
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:
@@ -92,10 +97,7 @@ class SearchedPlan(Plan):
 
     @cached_property
     def _judgement(self) -> tuple[str, str]:
-        verdict, reason = self._fit()
-        if damage := verdicts.damage(self.fidelity, self._outcome.explanation):
-            return "damaged", damage if verdict == "fits" else f"{damage} {reason}"
-        return verdict, reason
+        return verdicts.with_fidelity(self._fit(), self.fidelity, self._outcome.explanation)
 
     @property
     def _report_input(self) -> ReportInput:
@@ -144,7 +146,7 @@ def plan_for(source: Source, given: Any) -> SearchedPlan:
     if not isinstance(given, SearchedPlan):
         raise ArgumentError(f"plan must be a Plan or a plan's file, not a {type(given).__name__}.")
     planned = given._prepared.source
-    if planned.graph.tensors != source.graph.tensors or (
+    if as_read(planned).graph.tensors != as_read(source).graph.tensors or (
         planned.fingerprint() != source.fingerprint()
     ):
         raise ModelError(

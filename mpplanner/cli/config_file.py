@@ -18,10 +18,11 @@ FILE_NAME = "run.yaml"
 
 _COMMAND_LINE_ONLY = {"config", "json", "full"}
 _OUTPUTS = {"out", "report", "save_target"}  # never saved, lest a rerun overwrite them
-_PATHS = {"checkpoint", "data", "plan", "rewrite", *_OUTPUTS}
+_PATHS = {"baseline", "checkpoint", "data", "labels", "plan", "rewrite", *_OUTPUTS}
 _FILE_SUFFIXES = (".onnx", ".tflite", ".pt2", ".yaml", ".yml", ".json")
-_SYNONYMS = {"rules": "rule", "input_shapes": "input_shape"}
+_SYNONYMS = {"rules": "rule", "input_shapes": "input_shape", "states": "state"}
 _LISTS = ("rule", "report")  # which may be empty
+_MOSTLY_ONE = ("model", "metric")
 _RULE_KEYS = ("match", "op", "weight_bits", "activation_bits", "group_size")
 
 
@@ -50,10 +51,15 @@ def load(context: typer.Context, path: Path | None) -> Path | None:
             raise ArgumentError(
                 f"{written!r} in {path} has a blank value. Fill it in, or remove the key."
             )
+        if key == "metric" and context.info_name != "sweep":  # only that one varies a budget
+            value = [x for x in (value if isinstance(value, list) else [value]) if ":" in str(x)]
+            if not value:
+                continue
         if key in own:
-            texts = _texts(key, value, own[key].multiple, f"{written!r} in {path}")
+            is_list = own[key].multiple or own[key].nargs == -1
+            texts = _texts(key, value, is_list, f"{written!r} in {path}")
             texts = [_relocated(key, text, path.parent, Path()) for text in texts]
-            defaults[key] = texts if own[key].multiple else texts[0]
+            defaults[key] = texts if is_list else texts[0]
     context.default_map = defaults
     return path
 
@@ -66,8 +72,19 @@ def add_rules(context: typer.Context, values: dict[str, Any]) -> None:
 
 def is_overridden(context: typer.Context) -> bool:
     """Whether the command line sets anything that the saved settings would state."""
-    sources = map(context.get_parameter_source, set(context.params) - _COMMAND_LINE_ONLY - _OUTPUTS)
-    return any(source is not None and source.name == "COMMANDLINE" for source in sources)
+    return any(is_typed(context, x) for x in set(context.params) - _COMMAND_LINE_ONLY - _OUTPUTS)
+
+
+def is_typed(context: typer.Context, key: str) -> bool:
+    source = context.get_parameter_source(key)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def listed_targets(text: str, origin: Path) -> list[str]:
+    """Commas separate them, except in the name of a file that exists."""
+    if os.path.isfile(origin / os.path.expanduser(text.removesuffix("+c"))):
+        return [text]
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(","))))) or [text]
 
 
 def text_of(context: typer.Context, folder: Path) -> str:
@@ -77,9 +94,12 @@ def text_of(context: typer.Context, folder: Path) -> str:
         value = context.params.get(key)
         if key in _COMMAND_LINE_ONLY | _OUTPUTS or value in (None, (), []):
             continue
-        if isinstance(value, str | Path):
-            value = _relocated(key, str(value), Path(), folder)
-        settings[key] = list(value) if isinstance(value, tuple) else value
+        items = [
+            _relocated(key, str(x), Path(), folder) if isinstance(x, str | Path) else x
+            for x in (value if isinstance(value, tuple | list) else [value])
+        ]
+        is_one = not isinstance(value, tuple | list) or (key in _MOSTLY_ONE and len(items) == 1)
+        settings[key] = items[0] if is_one else items
     command = f"mpplanner {context.info_name} --config {FILE_NAME}"
     return f"# {command} (version {mpplanner.__version__})\n{dumped(settings)}"
 
@@ -111,10 +131,11 @@ def _is_blank(value: Any) -> bool:
 
 def _texts(key: str, value: Any, is_repeatable: bool, place: str) -> list[str]:
     """The value as the command line would give it, once for each use of the flag."""
-    if key == "input_shape" and isinstance(value, dict):
-        return [f"{name}={_text(shape, place)}" for name, shape in value.items()]
+    if key in ("input_shape", "input_range", "state") and isinstance(value, dict):
+        return [f"{name}={_text(item, place)}" for name, item in value.items()]
     is_list = isinstance(value, list)
     is_one_shape = key == "input_shape" and is_list and all(str(n).isdecimal() for n in value)
+    is_one_shape |= key == "input_range" and is_list and not any("," in str(x) for x in value)
     items = value if is_repeatable and is_list and not is_one_shape else [value]
     return [
         _rule(item, place) if key == "rule" and isinstance(item, dict) else _text(item, place)
@@ -159,11 +180,16 @@ def _relocated(key: str, text: str, origin: Path, destination: Path) -> str:
         except ValueError:  # no relative path leads to another drive
             return str(whole)
 
-    if key == "model":
+    if key == "data" and text == "synthetic" and not (origin / text).exists():
+        return text
+    if key in ("model", "metric", "preprocess"):
         left, _, right = text.rpartition(":")
         if left.endswith(".py"):
             return f"{moved(left)}:{right}"
         if left == "hf" and (origin / right).is_dir():
             return f"hf:{moved(right)}"
-    is_file = key in ("model", "target") and Path(text).suffix.lower() in _FILE_SUFFIXES
+    if key == "target" and (names := listed_targets(text, origin))[1:]:
+        return ",".join(_relocated(key, name, origin, destination) for name in names)
+    suffix = Path(text).suffix.lower().removesuffix("+c")
+    is_file = key in ("model", "target") and suffix in _FILE_SUFFIXES
     return moved(text) if is_file or key in _PATHS else text

@@ -46,7 +46,8 @@ def diagnose(
             staged = write_atomically(aside / "diagnosis.json", to_json(result.to_dict()))
         written = [folder.final(staged), folder.settings]
     if json:
-        print_json(result.to_dict() | {"files": list(map(str, written))})
+        verdict = "plannable" if result.plannable else "not_plannable"
+        print_json(result.to_dict() | {"verdict": verdict, "files": list(map(str, written))})
         return
     _print(result)
     say_written(written)

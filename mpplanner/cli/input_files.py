@@ -10,17 +10,28 @@ from typer import Context
 
 from mpplanner._util import bounds
 from mpplanner._util.files import is_same_file
+from mpplanner.cli.config_file import listed_targets
 from mpplanner.errors import ExportError, TargetError
 
-_ROLES = {"data": "data", "checkpoint": "checkpoint", "plan": "plan", "config": "config file"}
+_ROLES = {
+    "data": "data",
+    "labels": "labels",
+    "checkpoint": "checkpoint",
+    "plan": "plan",
+    "config": "config file",
+}
 
 
 def of(context: Context) -> dict[Path, str]:
     """Each file with its role."""
     given = context.params
     found = {_path(given[key]): role for key, role in _ROLES.items() if given.get(key)}
-    found |= dict.fromkeys(_model_files(given["model"]), "model")
-    return found | dict.fromkeys(_target_files(given["target"]), "target")
+    found |= {_path(given["baseline"]): "baseline"} if given.get("baseline") else {}
+    for model in [given["model"]] if isinstance(given["model"], str) else given["model"]:
+        found |= dict.fromkeys(_model_files(model), "model")
+    for target in listed_targets(given["target"], Path()):
+        found |= dict.fromkeys(_target_files(target.removesuffix("+c")), "target")
+    return found
 
 
 def role_of(path: Path, inputs: Mapping[Path, str]) -> str | None:

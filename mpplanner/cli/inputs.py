@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mpplanner._util import cautions
-from mpplanner.cli import samples
+from mpplanner.cli import recipes, samples
 from mpplanner.cli.models import load_model
 from mpplanner.cli.options import DataOptions, ModelOptions
-from mpplanner.cli.parsing import parse_rule, parse_shapes, parse_target
+from mpplanner.cli.parsing import parse_rule, parse_shapes, parse_states, parse_target
 from mpplanner.errors import DataError, ModelError
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.preparing import Setup
@@ -19,7 +19,9 @@ from mpplanner.readers.dispatch import may_be_quantized
 from mpplanner.readers.source import ShapesNeededError
 from mpplanner.simulation.data import text
 from mpplanner.simulation.data.feed import Feed
+from mpplanner.simulation.data.files import Files
 from mpplanner.simulation.data.folders import Folder
+from mpplanner.simulation.synthetic.settings import Synthetic
 
 
 def prepare(
@@ -28,6 +30,15 @@ def prepare(
     """The graph, and the data in a form that `search` takes."""
     prepared, found = _prepare(options, data, needs_weights)
     return prepared, found.unlabelled() if isinstance(found, samples.Pictures) else found
+
+
+def prepare_to_size(
+    options: ModelOptions, data: DataOptions
+) -> tuple[PreparedGraph, Callable[[], Any]]:
+    """The graph, and what gives the data with its labels."""
+    prepared, found = _prepare(options, data, needs_weights=False)
+    is_folder = isinstance(found, samples.Pictures)
+    return prepared, lambda: found.labelled(prepared.source) if is_folder else found
 
 
 def prepare_to_search(
@@ -42,12 +53,15 @@ def prepare_to_search(
             setup = Setup(**_settings(options))
             if kept := setup.prepare_exact(load_model(options, needs_weights=True)):
                 return kept, None
-        raise DataError("A search needs typical inputs: give --data FILE or --data FOLDER.")
+        raise DataError(
+            "A search needs typical inputs: give --data FILE or --data FOLDER. With none at hand, "
+            "--data synthetic makes some up."
+        )
     prepared, found = _prepare(options, data, needs_weights=True, writes=writes)
     with contextlib.redirect_stdout(sys.stderr):
         if isinstance(found, samples.Pictures):
             return prepared, found.checked(prepared)
-        if data.scale is None:
+        if data.scale is None and not isinstance(found, Files | Synthetic):
             samples.check_arrays(prepared, found)
     return prepared, found
 
@@ -56,6 +70,8 @@ def unprepared(options: ModelOptions, data: DataOptions) -> tuple[Any, Any, dict
     """The model, its data and the settings of a call, for a model that `prepare` may refuse."""
     settings = _settings(options)
     model = load_model(options, needs_weights=False)
+    if recipe := recipes.recipe(data, takes_text=False):
+        return model, recipe, settings
     if data.data is None or not data.data.is_dir():
         return model, samples.arrays(data), settings
     folder = Folder.read(data.data)
@@ -70,6 +86,10 @@ def _prepare(
     options: ModelOptions, data: DataOptions, needs_weights: bool, writes: bool = False
 ) -> tuple[PreparedGraph, Any]:
     settings = _settings(options)
+    if recipe := recipes.recipe(data, takes_text=options.model.startswith("hf:")):
+        with contextlib.redirect_stdout(sys.stderr):
+            model = load_model(options, needs_weights, writes)
+            return Setup(**settings).prepare(model, Feed(recipe), to_search=needs_weights), recipe
     folder = Folder.read(data.data) if data.data is not None and data.data.is_dir() else None
     is_text = data.data is not None and data.data.suffix.lower() in text.SUFFIXES
     arrays = None if folder or is_text else samples.arrays(data)
@@ -89,6 +109,8 @@ def _settings(options: ModelOptions) -> dict[str, Any]:
         "accounting": options.accounting,
         "input_shapes": parse_shapes(options.input_shape),
         "batch_size": options.batch_size,
+        "states": parse_states(options.state),
+        "outputs": options.outputs or None,
     }
 
 

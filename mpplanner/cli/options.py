@@ -61,6 +61,14 @@ Name = Annotated[
         callback=checked_name,
     ),
 ]
+MetricFunction = Annotated[
+    str | None,
+    Option(
+        "--metric",
+        metavar="FILE.py:FUNCTION",
+        help="Your own metric: from a torch module to a number, the higher the better.",
+    ),
+]
 _Config = Annotated[
     Path | None,
     Option(
@@ -107,6 +115,16 @@ class ModelOptions:
         list[str] | None,
         Option(metavar="[NAME=]1,3,224,224", help="An input's shape. Repeat for each input."),
     ] = None
+    state: Annotated[
+        list[str] | None,
+        Option(
+            metavar="OUTPUT=INPUT", help="That output is the next call's input. Repeat for each."
+        ),
+    ] = None
+    outputs: Annotated[
+        list[str] | None,
+        Option(metavar="NAME...", help="Cut the model at these tensors, or PyTorch modules."),
+    ] = None
     context_length: Annotated[
         int | None, Option(metavar="TOKENS", help="For hf: text models. 512 to generate, else 128.")
     ] = None
@@ -145,7 +163,11 @@ class BudgetOptions:
 @dataclass(frozen=True)
 class DataOptions:
     data: Annotated[
-        Path | None, Option(help="Typical inputs: .npy, .npz, a folder of pictures, or text.")
+        Path | None,
+        Option(
+            help="Typical inputs: .npy, .npz, a table, text, or a folder of pictures, sounds or "
+            "tables. With none at hand: synthetic."
+        ),
     ] = None
     scale: Annotated[
         str | None, Option(metavar="NUMBER", help="Multiply the data by this first: 1/255.")
@@ -157,6 +179,34 @@ class DataOptions:
     white: Annotated[
         float | None,
         Option(metavar="NUMBER", help="What counts as 255 in pictures of over 8 bits: 4095."),
+    ] = None
+    hop: Annotated[
+        int | None,
+        Option(metavar="ROWS", help="From one window to the next. By default, its length."),
+    ] = None
+    columns: Annotated[
+        str | None, Option(metavar="A,B,C", help="A table's inputs, by name or number from 1.")
+    ] = None
+    label_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column of labels, if not called label.")
+    ] = None
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of a folder's files and their labels.")
+    ] = None
+    classes: Annotated[
+        str | None, Option(metavar="A,B,C", help="The model's classes, if not alphabetical.")
+    ] = None
+    decimal: Annotated[
+        str | None, Option(metavar=".|,", help="A table's decimal mark, where that is unclear.")
+    ] = None
+    rate: Annotated[int | None, Option(metavar="HZ", help="The model's sample rate.")] = None
+    preprocess: Annotated[
+        str | None,
+        Option(metavar="FILE.py:FUNCTION", help="From a file's path to the model's inputs."),
+    ] = None
+    input_range: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]LOW,HIGH", help="An input's values, for --data synthetic."),
     ] = None
 
 

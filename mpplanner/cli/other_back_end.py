@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from mpplanner.api.analysis import analyze
 from mpplanner.errors import InfeasibleBudgetError, MPPlannerError
 from mpplanner.planning.prepared import PreparedGraph
+from mpplanner.resources.limits import file_ceilings
 from mpplanner.resources.utilization import ResourceUtilization, RUTarget, amounts
 from mpplanner.tools.advice import boards
 
@@ -30,16 +31,16 @@ def hint(prepared: PreparedGraph, budget: ResourceUtilization, verdict: str) -> 
 def _streaming_hint(
     prepared: PreparedGraph, budget: ResourceUtilization, verdict: str
 ) -> str | None:
+    most, widths = file_ceilings(prepared.limits(budget)), prepared.given_widths
+    if prepared.deployed.within({}).measure(widths).excess(most) <= 0:
+        return None  # RAM is not what is short
     start = "With the picture arriving row by row (--stream-input)"
     streamed = analyze(prepared.streaming(), budget)
     if streamed.verdict in _OUTCOMES and streamed.verdict != verdict:
         return f"{start}, {_OUTCOMES[streamed.verdict]}."
-    rooms = [x.amount for x in prepared.limits(budget) if x.metric is RUTarget.ACTIVATION]
-    if not rooms:
-        return None
-    before = amounts(analyze(prepared, budget).resource_utilization)[RUTarget.ACTIVATION]
+    before = prepared.within(budget).meter.measure(widths).amount(RUTarget.ACTIVATION)
     after = amounts(streamed.resource_utilization)[RUTarget.ACTIVATION]
-    if min(rooms) < before and after < before:
+    if max(most.get(RUTarget.ACTIVATION, before), after) < before:
         return f"{start}, RAM falls from {before:,} B to {after:,} B."
     return None
 

@@ -13,12 +13,12 @@ from mpplanner._util import cautions
 from mpplanner._util.files import write_atomically
 from mpplanner._util.text import to_json
 from mpplanner.api.plan import Plan
-from mpplanner.device import deployment
 from mpplanner.errors import ExportError
 from mpplanner.export import exact
 from mpplanner.export.formats import ExportResult, format_named
 from mpplanner.export.tflite import c_source
 from mpplanner.planning.prepared import PreparedGraph
+from mpplanner.readers.cutting import unwritable
 from mpplanner.resources.utilization import RUTarget
 
 PLAN_NAMES = ("model.plan", "plan.json")
@@ -39,7 +39,7 @@ def format_for(prepared: PreparedGraph, asked: str | None) -> str:
                 f"A plan for {tpc.label} is written as C, so leave --format out. For a .tflite "
                 "file, use --target tflm, or the board's name without +c."
             )
-    elif name in ("tflite", "c") and (reason := deployment.obstacle(prepared.candidates)):
+    elif name in ("tflite", "c") and (reason := unwritable(prepared.source, prepared.candidates)):
         raise ExportError(f"{reason} --format onnx writes an ONNX file instead.")
     elif name == "c" and runtime.format != "tflite":
         raise ExportError(

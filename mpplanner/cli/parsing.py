@@ -76,6 +76,18 @@ def parse_shapes(texts: list[str] | None) -> dict[Any, tuple[int, ...]] | None:
     return shapes or None
 
 
+def parse_states(texts: list[str] | None) -> dict[str, str] | None:
+    states = {}
+    for text in texts or ():
+        output, _, name = (part.strip() for part in text.partition("="))
+        if not output or not name or output in states:
+            raise ArgumentError(
+                f"--state {text!r} is not understood. Write OUTPUT=INPUT, once for each output."
+            )
+        states[output] = name
+    return states or None
+
+
 def parse_numbers(text: str, flag: str) -> tuple[float, ...]:
     try:
         parts = (part.split("/", 1) for part in text.strip("()[]").split(","))

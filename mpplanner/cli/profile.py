@@ -98,7 +98,7 @@ def profile(
     if save_target is not None and timed:
         written.insert(0, timed.save_target(save_target))
     if json:
-        print_json(result.to_dict() | {"files": list(map(str, written))})
+        print_json(result.to_dict() | {"verdict": "done", "files": list(map(str, written))})
         return
     if isinstance(result, EmulatedProfile):
         print_emulated(result)

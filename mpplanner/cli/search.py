@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Context
+from typer import Context, Option
 
 from mpplanner._util.torchrun import is_follower
 from mpplanner.cli.options import (
@@ -13,6 +13,7 @@ from mpplanner.cli.options import (
     DataOptions,
     Format,
     Json,
+    MetricFunction,
     ModelOptions,
     Name,
     Out,
@@ -33,6 +34,11 @@ def search(
     budget_options: BudgetOptions,
     data_options: DataOptions,
     search_options: SearchOptions,
+    max_drop: Annotated[
+        str | None,
+        Option(metavar="1%", help="Exit with 1 if the plan loses more of the float accuracy."),
+    ] = None,
+    metric: MetricFunction = None,
     out: Out = None,
     format: Format = None,
     name: Name = DEFAULT_NAME,
@@ -44,10 +50,11 @@ def search(
     """
     from mpplanner.api import calls
     from mpplanner.api.reporting import advised_document
-    from mpplanner.cli import inputs, other_back_end, outputs, parsing, tables
+    from mpplanner.cli import inputs, metrics, other_back_end, outputs, parsing, tables
     from mpplanner.report.writing import FILE_NAMES, write_every_format
 
     budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
+    evaluate = metrics.load(metric)
     folder = None if out is None else RunFolder(context, out)
     prepared, data = inputs.prepare_to_search(model_options, data_options, bool(folder), exact=True)
     prepared = outputs.named(prepared, name)
@@ -56,7 +63,9 @@ def search(
         models = outputs.model_names(prepared, format, name)
         folder.check([*outputs.PLAN_NAMES, *FILE_NAMES, *models])
     with other_back_end.noted(prepared, budget):
-        plan = calls.search(prepared, data, target_ru=budget, config=config)
+        plan = calls.search(
+            prepared, data, target_ru=budget, max_drop=max_drop, config=config, evaluate=evaluate
+        )
     if is_follower():
         return
     written, exported = [], None

@@ -3,32 +3,88 @@
 from __future__ import annotations
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from mpplanner._util.files import check_writable
-from mpplanner.cli import input_files
-from mpplanner.cli.options import BudgetOptions, DataOptions, Json, ModelOptions, Out, grouped
+from mpplanner.cli import config_file, input_files
+from mpplanner.cli.options import (
+    BudgetOptions,
+    DataOptions,
+    Json,
+    MetricFunction,
+    ModelOptions,
+    Out,
+    grouped,
+)
 from mpplanner.cli.run_folder import RunFolder
 from mpplanner.cli.terminal import DoesNotFit, print_json, say, say_written
-from mpplanner.errors import MPPlannerError
+from mpplanner.errors import ArgumentError
 
 if TYPE_CHECKING:
+    from mpplanner.cli.baseline import Baseline
     from mpplanner.export.tflite.rewriting import Rewritten
     from mpplanner.report.report_input import Record, ReportInput
     from mpplanner.resources.utilization import ResourceUtilization
 
 
+@dataclass(frozen=True)
+class SeveralModels(ModelOptions):
+    model: Annotated[  # type: ignore[assignment]
+        list[str],
+        Argument(
+            help="A .pt2, .onnx or .tflite file, package.module:factory, timm:NAME, hf:NAME. "
+            "Several stand side by side."
+        ),
+    ]
+    target: Annotated[
+        str,
+        Option(
+            metavar="NAME|FILE,...",
+            help="Built-in targets or YAML or JSON files, with commas between them; or all. "
+            "BOARD+c is standalone C.",
+        ),
+    ] = "generic"
+
+    def each(self) -> list[ModelOptions]:
+        shared = ModelOptions(**vars(self))
+        return [replace(shared, model=model) for model in dict.fromkeys(self.model)]
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    baseline: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="An earlier run's JSON. Show what has changed since."),
+    ] = None
+    max_growth: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[flash=|ram=|latency=]AMOUNT",
+            help="Exit with 1 on more growth since the baseline: 0, 2%, ram=1KiB. Repeatable.",
+        ),
+    ] = None
+    max_drop: Annotated[
+        str | None,
+        Option(metavar="1%", help="Exit with 1 on losing more of the baseline's accuracy."),
+    ] = None
+    metric: MetricFunction = None
+    max_samples: Annotated[
+        int | None, Option(min=1, help="Measure accuracy on at most this many samples.")
+    ] = None
+
+
 @grouped
 def size(
     context: typer.Context,
-    model_options: ModelOptions,
+    model_options: SeveralModels,
     budget_options: BudgetOptions,
     data_options: DataOptions,
+    gate: GateOptions,
     report: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="Write the report: .html, .md, .json or .csv. Repeatable."),
@@ -46,15 +102,21 @@ def size(
 ) -> None:
     """Size a model, and say whether it fits the budget and the device as it is.
 
-    `--target all` sizes it for every built-in target.
+    Labelled --data also gives its accuracy as it stands.
     """
-    from mpplanner.api import calls
-    from mpplanner.api.reporting import advised_document
-    from mpplanner.cli import inputs, other_back_end, parsing, tables
+    from mpplanner.cli import metrics, other_back_end, parsing, tables
+    from mpplanner.cli.sizing import Sizer
     from mpplanner.report import writing
+    from mpplanner.report.document import build_document
+    from mpplanner.tools.advice.run import advise
 
-    budget = parsing.parse_budget(budget_options)
-    paths = report or []
+    budget, models = parsing.parse_budget(budget_options), model_options.each()
+    targets = _targets(model_options.target)
+    is_one = len(models) == 1 and targets is not None and len(targets) == 1
+    if (rewrite and (models[1:] or (targets or [])[1:])) or (gate.baseline and not is_one):
+        flag = "--baseline" if gate.baseline else "--rewrite"
+        raise ArgumentError(f"{flag} is for one model on one target. Run the command for each.")
+    baseline, paths = _baseline(context, gate), report or []
     for path in paths:
         writing.renderer_for(path)
         check_writable(path.parent)
@@ -62,17 +124,20 @@ def size(
     folder = None if out is None else RunFolder(context, out)
     if folder:
         folder.check(writing.FILE_NAMES)
-    rewritten = analysis = None
+    needs_accuracy = bool(gate.metric or (baseline and baseline.drop))
+    evaluate = metrics.load(gate.metric)
+    sizer = Sizer(data_options, budget, evaluate, gate.max_samples, needs_accuracy)
+    models = [replace(x, target=targets[0]) for x in models] if targets else models
+    rewritten = sized = None
     if rewrite is not None:
-        model_options, rewritten = _rewritten(context, model_options, rewrite, budget)
-    if model_options.target.lower() == "all":
-        document = result = _on_every_target(model_options, data_options, budget)
-        full = True
+        models[0], rewritten = _rewritten(context, models[0], rewrite, budget)
+    if is_one:
+        prepared, analysis, unjudged = sizer.one(models[0])
+        sized = baseline.judged(unjudged) if baseline else unjudged
+        document = build_document(sized, advise(unjudged)) if paths or folder or full else {}
+        result = document if full else analysis.to_dict() | _findings(sized)
     else:
-        prepared, _ = inputs.prepare(model_options, data_options, needs_weights=False)
-        analysis = calls.analyze(prepared, target_ru=budget)
-        document = advised_document(analysis._report_input) if paths or folder or full else {}
-        result = document if full else analysis.to_dict()
+        document = result = sizer.side_by_side(models, targets)
     written = []
     if folder:
         with folder.writing() as aside:
@@ -84,20 +149,48 @@ def size(
     if json:
         print_json(result | ({"rewrite": rewritten.to_dict()} if rewritten else {}))
     else:
-        if full:
+        if full or sized is None:
             tables.print_document(document)
-        elif analysis:
-            tables.print_brief(analysis._report_input)
-        is_over = analysis and analysis.verdict != "fits"
-        if is_over and (hint := other_back_end.hint(prepared, budget, result["verdict"])):
-            say(hint)
-        if result["verdict"] != "fits" and not document:
-            say("--full adds advice, and --report FILE.html adds charts.")
+        else:
+            tables.print_brief(sized)
+        if sized and analysis.verdict != "fits":
+            if hint := other_back_end.hint(prepared, budget, analysis.verdict):
+                say(hint)
+            if not document:
+                say("--full adds advice, and --report FILE.html adds charts.")
         say_written(written)
         if rewritten:
             say(str(rewritten))
     if result["verdict"] != "fits":
         raise DoesNotFit
+
+
+def _targets(text: str) -> list[str] | None:
+    """None stands for all."""
+    names = config_file.listed_targets(text, Path())
+    if names[1:] and "all" in map(str.lower, names):
+        raise ArgumentError("--target all stands alone. Leave out either it or the other targets.")
+    return None if names[0].lower() == "all" else names
+
+
+def _baseline(context: typer.Context, gate: GateOptions) -> Baseline | None:
+    """A config file's max_drop may be meant for a search."""
+    if gate.baseline is not None:
+        from mpplanner.cli.baseline import Baseline
+
+        return Baseline.read(gate.baseline, gate.max_growth or (), gate.max_drop)
+    if gate.max_growth or config_file.is_typed(context, "max_drop"):
+        raise ArgumentError(
+            f"{'--max-growth' if gate.max_growth else '--max-drop'} needs an earlier run to "
+            "compare with. Give --baseline a file that `mpplanner size --json` wrote."
+        )
+    return None
+
+
+def _findings(sized: ReportInput) -> Record:
+    found = {"accuracy": sized.accuracy, "baseline": sized.baseline}
+    judged = dict(zip(("verdict", "reason"), sized.verdict, strict=True))
+    return judged | {key: record for key, record in found.items() if record}
 
 
 def _rewritten(
@@ -109,41 +202,12 @@ def _rewritten(
     """
     from mpplanner.cli import parsing
     from mpplanner.export.tflite import rewriting
+    from mpplanner.readers.cutting import checked_outputs
 
     input_files.protect(context, "--rewrite", path)
     rewriting.check_destination(path)
     options = replace(options, target="tflm") if options.target == "generic" else options
     trial = Path(context.with_resource(tempfile.TemporaryDirectory()), f"{path.stem}.tflite")
-    result = rewriting.rewrite(Path(options.model), parsing.parse_target(options), trial, budget)
-    return replace(options, model=str(trial)), result
-
-
-def _on_every_target(
-    options: ModelOptions, data: DataOptions, budget: ResourceUtilization
-) -> Record:
-    from mpplanner.api import calls
-    from mpplanner.cli import inputs, parsing
-    from mpplanner.hardware.loading import builtin_names
-    from mpplanner.report.document import compare
-
-    rules = [parsing.parse_rule(text) for text in options.rule or ()]
-    neutral = replace(
-        options,
-        target="generic",
-        rule=None,
-        reserve_flash=None,
-        reserve_ram=None,
-        stream_input=False,
-    )
-    prepared, _ = inputs.prepare(neutral, data, needs_weights=False)
-    results: dict[str, ReportInput | MPPlannerError] = {}
-    for name in builtin_names():
-        try:
-            tpc = parsing.parse_target(replace(options, target=name))
-            results[name] = calls.analyze(prepared, None, tpc, budget, rules=rules)._report_input
-        except MPPlannerError as error:
-            results[name] = error
-    errors = [result for result in results.values() if isinstance(result, MPPlannerError)]
-    if len(errors) == len(results):
-        raise errors[0]
-    return compare(results)
+    target, outputs = parsing.parse_target(options), checked_outputs(options.outputs or None)
+    result = rewriting.rewrite(Path(options.model), target, trial, budget, outputs)
+    return replace(options, model=str(trial), outputs=None), result

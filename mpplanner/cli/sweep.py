@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
@@ -38,9 +38,14 @@ def sweep(
     data_options: DataOptions,
     search_options: SearchOptions,
     metric: Annotated[
-        Literal["weights", "activations", "total", "bops", "latency"],
-        Option(help="The budget to vary. Any other budget given binds every point."),
-    ] = "weights",
+        list[str] | None,
+        Option(
+            metavar="BUDGET|FILE.py:FUNCTION",
+            help="The budget to vary: weights (the default), activations, total, bops or latency. "
+            "Any other budget given binds every point. Or your own metric, as for search. "
+            "Repeat it to give both.",
+        ),
+    ] = None,
     points: Annotated[
         str, Option(metavar="N|A,B,...", help="How many budgets, or the budgets: 30%,50%,1MiB.")
     ] = "10",
@@ -58,10 +63,12 @@ def sweep(
 ) -> None:
     """Trade one budget against measured loss, from one calibration and one scoring."""
     from mpplanner.api import calls
-    from mpplanner.cli import inputs, other_back_end, outputs, parsing
+    from mpplanner.cli import inputs, metrics, other_back_end, outputs, parsing
     from mpplanner.report.writing import FILE_NAMES
 
     budget, config = parsing.parse_budget(budget_options), parsing.parse_config(search_options)
+    swept, function = metrics.split(metric or ())
+    evaluate = metrics.load(function)
     folder = None if out is None else RunFolder(context, out)
     prepared, data = inputs.prepare_to_search(model_options, data_options, writes=bool(folder))
     prepared = outputs.named(prepared, name)
@@ -82,10 +89,11 @@ def sweep(
             prepared,
             data,
             target_ru=budget,
-            metric=metric,
+            metric=swept,
             points=asked,
             max_drop=max_drop,
             config=config,
+            evaluate=evaluate,
         )
     if is_follower():
         return
@@ -93,9 +101,11 @@ def sweep(
     results: dict[int, ExportResult] = {}
     if folder:
         frontier, written, results = _write(frontier, folder, format, name, export_all)
+    verdict, reason = _judgement(frontier, max_drop)
     if json:
         listed = [{"point": index} | result.to_dict() for index, result in results.items()]
-        print_json(frontier.to_dict() | {"files": list(map(str, written)), "exports": listed})
+        files = {"files": list(map(str, written)), "exports": listed}
+        print_json(frontier.to_dict() | {"verdict": verdict, "reason": reason} | files)
     else:
         _print(frontier)
         if out is not None:
@@ -103,13 +113,19 @@ def sweep(
         for index, result in results.items():
             for line in outputs.described(result):
                 say(f"Point {index}: {line}")
-    if max_drop is not None and frontier.chosen is None:
-        warn(f"No plan is within {max_drop} of the float model's accuracy, and undamaged.")
+    if verdict != "fits":
+        warn(f"Verdict: {verdict}. {reason}")
         raise DoesNotFit
-    judged = [frontier.chosen] if frontier.chosen else list(frontier)
-    if all(plan.verdict != "fits" for plan in judged):
-        warn(f"Verdict: {judged[-1].verdict}. {judged[-1].reason}")
-        raise DoesNotFit
+
+
+def _judgement(frontier: Frontier, max_drop: str | None) -> tuple[str, str]:
+    """That of the chosen plan, or else of the largest that fits, or else of the largest."""
+    fitting = (plan for plan in reversed(frontier.plans) if plan.verdict == "fits")
+    plan = frontier.chosen or next(fitting, frontier[-1])
+    if max_drop is None or frontier.chosen:
+        return plan.verdict, plan.reason
+    none = f"No plan is within {max_drop} of the float model's accuracy, and undamaged."
+    return plan.verdict, f"{none} Of the largest: {plan.reason}"
 
 
 def _write(
@@ -141,11 +157,14 @@ def _write(
 
 def _print(frontier: Frontier) -> None:
     from mpplanner._util import units
+    from mpplanner.planning.accuracy import TITLES, figures
     from mpplanner.resources.utilization import METRICS, RUTarget, amounts
 
     metric, first = METRICS[frontier.metric], frontier[0].fidelity
     times = [amounts(plan.resource_utilization).get(RUTarget.LATENCY, 0) for plan in frontier]
     is_timed = any(times) and frontier.metric is not RUTarget.LATENCY
+    own, exact = figures(first)
+    title = TITLES[own.kind if own else "accuracy"]
     header = (
         "Point",
         metric.title,
@@ -153,7 +172,7 @@ def _print(frontier: Frontier) -> None:
         "Worst output",
         first.loss_name.upper(),
         "Agreement",
-        "Accuracy",
+        title,
         "",
     )
     rows = (
@@ -164,12 +183,13 @@ def _print(frontier: Frontier) -> None:
             f"{max(plan.fidelity.outputs.values()):.3g}",
             f"{plan.fidelity.loss:.3g}",
             f"{plan.fidelity.agreement:.1%}",
-            None if plan.fidelity.metric is None else f"{plan.fidelity.metric:.1%}",
-            "chosen" if plan is frontier.chosen else "damaged" if plan.fidelity.damaged else None,
+            figures(plan.fidelity)[0],
+            "chosen" if plan is frontier.chosen else "damaged" * (plan.verdict == "damaged"),
         )
         for index, plan in enumerate(frontier)
     )
     print_table(header, rows)
-    exact = "" if first.float_metric is None else f" Float accuracy: {first.float_metric:.1%}."
-    say(f"\nMeasured on {first.samples} {'held-out ' * first.held_out}samples.{exact}")
+    floating = "" if exact is None else f" {title} in float: {exact}."
+    kind = "made-up " if first.synthetic else "held-out " * first.held_out
+    say(f"\nMeasured on {first.samples} {kind}samples.{floating}")
     say("The worst output's error is its RMS difference from float, over its spread.")

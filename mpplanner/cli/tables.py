@@ -23,7 +23,7 @@ def print_document(document: Record, brief: bool = False) -> None:
     page = make_page(document, brief)
     say(page.title)
     say(page.subtitle)
-    for table in page.tables:
+    for table in (*page.tables, *page.changes):
         _print_table(table, brief)
     for tip in page.tips or ():
         say(f"\nAdvice: {tip.title}")

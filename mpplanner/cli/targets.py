@@ -34,16 +34,15 @@ def targets(
 
 
 def _list(json: bool) -> None:
-    from mpplanner.hardware.loading import builtin_names, has_c_form, load_tpc
+    from mpplanner.hardware.loading import builtin_names, c_form_names, load_tpc
 
     known = {key: load_tpc(key) for key in builtin_names()}
     listed = [{"name": key, "description": tpc.description} for key, tpc in known.items()]
     if json:
         return print_json(listed)
     print_table(("Target", "Description"), (list(entry.values()) for entry in listed), 2)
-    boards = (key for key, tpc in known.items() if has_c_form(tpc) and tpc.memory.available())
     say("\nEach Cortex-M board also has a form that takes standalone C, with no TFLite Micro:")
-    say(", ".join(f"{key}+c" for key in boards))
+    say(", ".join(c_form_names()))
 
 
 def _show(name: str, json: bool) -> None:
@@ -66,7 +65,9 @@ def _check(name: str, json: bool) -> None:
     tpc = load_tpc(name)
     memories = device_memories(tpc, {})
     if json:
-        return print_json({"target": tpc.label, "valid": True, "device": memories})
+        return print_json(
+            {"verdict": "valid", "target": tpc.label, "valid": True, "device": memories}
+        )
     offers = ", ".join(f"{size:,} B of {pool}" for pool, size in memories.items())
     say(f"{tpc.label} is valid. " + (f"It offers {offers}." if offers else "It limits no memory."))
     if runtime_reserves(tpc, ()):

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import sys
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, TextIO
 
 from mpplanner._util import cautions
 from mpplanner._util.text import one_line, printable, to_json
 
-DOES_NOT_FIT, BAD_INPUT, FAILED = 1, 2, 3
+DOES_NOT_FIT, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
+
+# Standard output while it is kept for the result, and None once that is printed.
+_FOR_JSON: ContextVar[TextIO | None] = ContextVar("for_json", default=None)
 
 
 class DoesNotFit(Exception):
@@ -37,11 +42,28 @@ def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+@contextlib.contextmanager
+def json_only() -> Iterator[None]:
+    """Standard output gets one JSON value. Whatever else is printed goes to standard error."""
+    token = _FOR_JSON.set(sys.stdout)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _FOR_JSON.reset(token)
+
+
+def owes_json() -> bool:
+    return _FOR_JSON.get() is not None
+
+
 def print_json(value: Any) -> None:
     """With all of the command's warnings."""
     if isinstance(value, dict) and (raised := cautions.recorded()):
         value = value | {"warnings": list(dict.fromkeys((*value.get("warnings", ()), *raised)))}
-    sys.stdout.write(to_json(value))
+    text, stream = to_json(value), _FOR_JSON.get() or sys.stdout
+    _FOR_JSON.set(None)
+    stream.write(text)
 
 
 def print_table(

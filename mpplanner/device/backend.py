@@ -24,6 +24,7 @@ class Variant:
     gated: frozenset[str] = frozenset()  # the nodes that carry gains
     by_channel: frozenset[str] = frozenset()  # dense weights that need a convolution's scales
     float_only: frozenset[str] = frozenset()  # the runtime's operators that take no integers
+    initialized: frozenset[str] = frozenset()  # the states that do not start at zero
 
 
 Pass = Callable[[DeviceProgram, Graph, Variant], DeviceProgram]
@@ -37,6 +38,7 @@ class Backend:
     clamps: Collection[Range] | None = None  # the bounds that an op can apply itself; else any
     one_width: bool = False  # an op with any 16-bit activation runs at 16 bits
     short_sums: bool = False  # a 16-bit convolution may sum in 32 bits
+    decodes: bool = False  # coded weights come with short biases and multipliers
     fills_bytes: bool = False  # a convolution's narrow weights are scaled up to whole bytes
     # The axis along which a function can carry equalization's factors, as a value times a gate.
     gate_axis: Callable[[Graph, Node], int | None] = lambda graph, node: None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
@@ -13,8 +13,20 @@ import numpy as np
 
 from mpplanner.device.backend import Backend
 from mpplanner.device.ops.convolution import Convolution
-from mpplanner.device.program import BoundProgram, DeviceProgram, Range
-from mpplanner.device.tensors import Activation, Bias, BoundTensor, Constant, Gate, WeightOperand
+from mpplanner.device.program import BoundProgram, CarriedState, DeviceProgram, Range
+from mpplanner.device.tensors import (
+    Activation,
+    Bias,
+    BoundTensor,
+    Computed,
+    Constant,
+    Earlier,
+    Gate,
+    Intermediate,
+    WeightOperand,
+    own_type,
+)
+from mpplanner.graph.model import bits_of
 
 _LARGEST_INT8 = 127
 _MOST_COUNTS = {"int8": 2**29, "int16": 2**37}  # of a bias, by the type of the data
@@ -36,6 +48,9 @@ class PlanValues(Protocol):
 
     def gains(self, node: str) -> np.ndarray: ...
 
+    def places(self, node: str, sources: Sequence[str], output: str) -> np.ndarray:
+        """What a node makes of its `sources`, if their elements are numbered in turn from 1."""
+
 
 def integer_type(bits: int) -> str:
     return "int8" if bits <= 8 else "int16"
@@ -45,6 +60,10 @@ def bind(program: DeviceProgram, plan: PlanValues, backend: Backend) -> BoundPro
     binder, done = _Binder(program, plan, backend), dict[str, BoundTensor]()
     for name, operand in program.operands.items():
         match operand:
+            case Intermediate():
+                done[name] = _intermediate(operand, done)
+            case Computed():
+                done[name] = _computed(operand, plan, done)
             case Activation():
                 done[name] = binder.activation(operand)
             case WeightOperand():
@@ -54,7 +73,29 @@ def bind(program: DeviceProgram, plan: PlanValues, backend: Backend) -> BoundPro
             case Constant():
                 done[name] = binder.constant(operand, done.get(operand.beside))
     stored = {name: replace(x, scales=x.scales.astype(np.float32)) for name, x in done.items()}
-    return BoundProgram(stored, program.operators, program.inputs, program.outputs)
+    states = []
+    for state in program.states:
+        held, made = stored[state.buffer], stored[state.next]
+        assert (held.scale, held.zero_point) == (made.scale, made.zero_point), state.buffer
+        initial = binder.constant(x, held) if isinstance(x := state.initial, Constant) else None
+        states.append(CarriedState(state.buffer, state.next, initial))
+    parts = program.operators, program.inputs, program.outputs
+    return BoundProgram(stored, *parts, states=tuple(states))
+
+
+def _intermediate(operand: Intermediate, done: Earlier) -> BoundTensor:
+    tensor = BoundTensor(operand.shape, operand.dtype, bits_of(operand.dtype))
+    if operand.grid is None:
+        return tensor
+    scale, zero_point = operand.grid(done)
+    return replace(tensor, scales=np.array([scale], float), zero_point=zero_point)
+
+
+def _computed(operand: Computed, plan: PlanValues, done: Earlier) -> BoundTensor:
+    codes = np.array(operand.make(plan, done), operand.dtype, order="C").reshape(operand.shape)
+    tensor = BoundTensor(operand.shape, operand.dtype, bits_of(operand.dtype), codes=codes)
+    like = done.get(operand.scaled_as, tensor)
+    return replace(tensor, scales=like.scales, zero_point=like.zero_point)
 
 
 def _in_range(tensor: BoundTensor, reach: Range) -> BoundTensor:
@@ -82,6 +123,7 @@ class _Binder:
         return _in_range(tensor, operand.fixed_range) if operand.fixed_range else tensor
 
     def weights(self, name: str, operand: WeightOperand) -> BoundTensor:
+        rate = None
         if operand.is_gain:
             is_gate = isinstance(operand, Gate)
             gains = operand.arrange((self.plan.gains if is_gate else self._real)(operand.source))
@@ -90,6 +132,7 @@ class _Binder:
         else:
             planned = self.plan.weights(operand.source)
             codes, scales, bits = operand.arrange(planned.values), planned.scales, planned.bits
+            rate = planned.rate
         zeros = self.backend.low_zeros(operand.shape, bits)
         fitting = np.maximum(scales, self._finest_for_biases(name, len(scales)) * 2**zeros)
         fitting = np.maximum(fitting, self._finest_for_sums(name, codes, scales))
@@ -100,7 +143,8 @@ class _Binder:
                 codes = np.diff(np.round(codes.reshape(len(codes), -1).cumsum(axis=1)), prepend=0)
             codes = np.round(codes)
         codes, scales = codes.astype(np.int8).reshape(operand.shape) << zeros, fitting / 2**zeros
-        return BoundTensor(operand.shape, "int8", bits, scales, 0, codes, operand.axis, zeros)
+        bound = BoundTensor(operand.shape, "int8", bits, scales, 0, codes, operand.axis, zeros)
+        return replace(bound, rate=rate, rounds_factors=bool(rate) and self.backend.decodes)
 
     def bias(self, operand: Bias, data: BoundTensor, weights: BoundTensor) -> BoundTensor:
         scales = weights.scales.astype(np.float32) * data.scales.astype(np.float32)
@@ -140,7 +184,7 @@ class _Binder:
         finest: dict[float, float] = defaultdict(float)
         for operator in self.program.operators:
             data = self.program.operands[operator.inputs[0]]
-            if operator.op.finest_input and isinstance(data, Activation):
+            if operator.op.finest_input and isinstance(data, Activation) and not own_type(data):
                 planned = self.plan.activation(data.like)
                 least = operator.op.finest_input if planned.bits <= 8 else 0
                 finest[float(planned.scale)] = max(least, finest[float(planned.scale)])

@@ -12,9 +12,9 @@ import numpy as np
 
 from mpplanner.device.backend import Backend, Variant
 from mpplanner.device.ops.copies import Reshape, Transpose
-from mpplanner.device.ops.rescaling import Quantize
+from mpplanner.device.ops.rescaling import Cast, Quantize
 from mpplanner.device.program import DeviceProgram, Op, Operator, Range, Refusal, UnsupportedError
-from mpplanner.device.tensors import Activation, Constant, Operand
+from mpplanner.device.tensors import Activation, Constant, Intermediate, Operand, own_type
 from mpplanner.graph.layout import (
     Axes,
     Shape,
@@ -96,7 +96,7 @@ class Rewriter(ProgramBuilder):
         self._taken.update(program.operands)
         self._operator_names.update(operator.name for operator in program.operators)
         self._waiting = iter(program.operands.items())
-        self.reach(port.buffer for port in program.inputs)
+        self.reach(program.entering)
 
     def reach(self, names: Iterable[str]) -> None:
         """Take over these operands, and all that come before them."""
@@ -161,12 +161,30 @@ class GraphLowering(ProgramBuilder):
         return bounds[0], bounds[1]
 
     def result(self, shape: Shape, **quantization: Any) -> str:
-        """A buffer that is quantized as the fusion's output is."""
+        """A buffer that is quantized as the fusion's output is, or in float if that is not."""
+        if self.output not in self.ranges:
+            return self.add(self.output, Activation(shape, self.output, is_float=True), True)
         widened_by = "" if self.output in self.variant.wide else self.widened_by
         operand = Activation(shape, self.output, widened_by=widened_by, **quantization)
         buffer = self.add(self.output, operand, own_name=not widened_by and not operand.is_float)
         self._first_results.setdefault(self.output, buffer)
         return buffer
+
+    def in_float(self, buffer: str) -> str:
+        operand = self.operands[buffer]
+        assert isinstance(operand, Activation)
+        if not operand.is_float and (buffer, "float") not in self._copies:
+            copy = self.add(buffer, Activation(operand.shape, operand.like, is_float=True))
+            op = Cast() if own_type(operand) == "int32" else Quantize()
+            self._copies[buffer, "float"] = self.emit(op, [buffer], copy)
+        return self._copies.get((buffer, "float"), buffer)
+
+    def as_indices(self, buffer: str) -> str:
+        """Whole numbers are int32 where they enter, leave or index, and else floats."""
+        operand = self.operands[buffer]
+        assert isinstance(operand, Activation)
+        whole = Intermediate(operand.shape, operand.like, dtype="int32")
+        return self.emit(Cast(), [buffer], self.add(buffer, whole)) if operand.is_float else buffer
 
     def apply(self, op: Op, data: str, *others: str, **quantization: Any) -> str:
         """An op whose result has the shape of its first input."""

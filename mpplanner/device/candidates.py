@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from mpplanner.device.kernel_limits import with_detours
+from mpplanner.device.rates import with_rates
 from mpplanner.errors import TargetError
 from mpplanner.graph.model import Graph
 from mpplanner.hardware.candidates import offered_candidates, with_legal_bases
@@ -22,7 +23,7 @@ def find_candidates(
     rules: Sequence[Rule] = (),
     values: Callable[[str], Any] | None = None,
 ) -> Candidates:
-    return _within_kernel_limits(offered_candidates(graph, tpc, rules, values))
+    return with_rates(_within_kernel_limits(offered_candidates(graph, tpc, rules, values)))
 
 
 def _within_kernel_limits(candidates: Candidates) -> Candidates:

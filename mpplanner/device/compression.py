@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+
+from mpplanner.hardware.choices import is_coded
 
 _MOST_SAMPLED = 1 << 20
 _PALETTE = 32  # so few distinct values are coded by their rank
@@ -51,13 +54,24 @@ def likely_bits(values: np.ndarray, out_axis: int | None, bits: int, stored: int
     return max(coded_bits(each, values.size, stored, doubt=2) for each in codes)
 
 
-def likely_codes(values: np.ndarray, out_axis: int | None, bits: int) -> np.ndarray:
+def likely_codes(values: np.ndarray, out_axis: int | None, bits: Any) -> np.ndarray:
     """Codes that compress about as well as those that a plan gives a float kernel, or worse."""
+    if is_coded(bits):
+        return _codes_at_rate(values, bits)
     roundings = _roundings(_rows(values, out_axis), bits, bits < 8 or out_axis is None, 0.9)
     codes = max(roundings, key=lambda each: coded_bits(each, values.size, values.size))
     if out_axis is None:
         return codes.reshape(values.shape)
     return np.moveaxis(codes.reshape(np.moveaxis(values, out_axis, 0).shape), 0, out_axis)
+
+
+def _codes_at_rate(values: np.ndarray, rate: float) -> np.ndarray:
+    """On the finest of some even steps at which they take no more than `rate` bits each."""
+    sample = values.ravel()[:: 1 + 2 * (values.size // 2**14)]
+    for step in (float(np.abs(values).max()) or 1) * np.geomspace(1 / 127, 2, 64):
+        if coded_bits(np.round(sample / step), sample.size, sample.size) <= rate * sample.size:
+            break
+    return np.round(values / step)
 
 
 def _rows(values: np.ndarray, out_axis: int | None) -> np.ndarray:

@@ -16,7 +16,7 @@ from mpplanner.device.c.backend import FORMAT as C_FORMAT
 from mpplanner.device.c.program_calls import ProgramCalls
 from mpplanner.device.deployment import program_of
 from mpplanner.device.program import BoundProgram, DeviceProgram, Operator
-from mpplanner.device.tensors import Activation, Bias, Gate, Operand, WeightOperand
+from mpplanner.device.tensors import Activation, Bias, Gate, Operand, WeightOperand, own_type
 from mpplanner.device.tflite.operators import FileLayout, FileOperator, layout_of
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.device.tflite.serializing import structure_bytes
@@ -39,6 +39,12 @@ def as_converted(
     program = program_of(candidates)
     if program is None or program.refusals:
         return candidates
+    cut = {
+        name: (math.prod(program.operands[name].shape), left)
+        for name, left in (smaller.operands.items() if smaller else ())
+        if isinstance(program.operands[name], WeightOperand)
+        and left.shape != program.operands[name].shape
+    }
     if smaller:
         candidates, program = _in_shapes_of(smaller, candidates, program)
     program = striped(program, striping) if striping else program
@@ -49,7 +55,7 @@ def as_converted(
     weights = tuple(replace(c, out_axis=0) if c.name in gains else c for c in candidates.weights)
     held: dict[str, list[str]] = {choice.name: [choice.name] for choice in candidates.activations}
     for name, operand in operands.items():
-        if isinstance(operand, Activation) and name not in held and not operand.is_float:
+        if isinstance(operand, Activation) and name not in held and not own_type(operand):
             held[candidates.choice_of[operand.widened_by or operand.like].name].append(name)
     if tpc.runtime.format == FORMAT:  # the file carries our order and offsets
         tpc = with_planned_arena(tpc)
@@ -59,7 +65,7 @@ def as_converted(
         return scale_count(graph.tensors[choice.name], choice) if has_channels else 1
 
     if is_c:
-        graph = replace(graph, compiled=ProgramCalls(program))
+        graph = replace(graph, compiled=ProgramCalls(program, cut=cut))
     else:
         gates = {name: x.shape[x.axis] for name, x in operands.items() if isinstance(x, Gate)}
         counts = {c.name: count(c) for c in weights} | gates
@@ -115,11 +121,12 @@ def as_graph(
     that of a TFLite file.
     """
     tensors = {name: _tensor(graph, name, operand) for name, operand in program.operands.items()}
+    tensors |= {x.buffer: replace(tensors[x.buffer], kind=Kind.STATE) for x in program.states}
     if layout:
         settings = layout.settings.items()
         tensors |= {name: Tensor(name, x.shape, Kind.CONSTANT, "int32") for name, x in settings}
         tensors = {name: tensors[name] for name in layout.tensors}
-    written, declared = layout.operators if layout else {}, len(tensors)
+    written, declared = layout.operators if layout else {}, len(tensors) - len(program.successors)
     fusions = {x.name: _fusion(x, written.get(x.name)) for x in program.operators}
     for fusion in fusions.values():
         tensors |= {x: replace(tensors[fusion.outputs[0]], name=x) for x in fusion.interior}
@@ -130,6 +137,7 @@ def as_graph(
         tuple(port.buffer for port in program.outputs),
         graph.name,
         graph.parameters,
+        states=program.successors,
         declared_tensors=declared,
     )
     return converted, fusions
@@ -148,8 +156,12 @@ def _fusion(operator: Operator, written: FileOperator | None) -> Fusion:
 
 
 def _tensor(graph: Graph, name: str, operand: Operand) -> Tensor:
+    dtype = own_type(operand)
     if isinstance(operand, Activation):
-        return Tensor(name, operand.shape, samples=graph.tensors[operand.like].samples)
+        samples = graph.tensors[operand.like].samples
+        return Tensor(name, operand.shape, dtype=dtype or "float32", samples=samples)
+    if dtype:
+        return Tensor(name, operand.shape, Kind.CONSTANT, dtype)
     if isinstance(operand, WeightOperand) and operand.is_gain:  # a vector, so that it has one tap
         shape = (math.prod(operand.shape),)
         if isinstance(operand, Gate):

@@ -11,9 +11,11 @@ from mpplanner.device.binding import PlanValues, bind
 from mpplanner.device.c.backend import C
 from mpplanner.device.lowering import lower
 from mpplanner.device.program import BoundProgram, DeviceProgram, Refusal
+from mpplanner.device.tensors import Activation, Bias
 from mpplanner.device.tflite.backend import TFLITE
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.errors import first_few
+from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
 from mpplanner.graph.packaged import PackagedGraph
 from mpplanner.hardware.choices import Candidates
@@ -44,6 +46,7 @@ def program_of(candidates: Candidates) -> DeviceProgram | None:
         candidates.gated,
         by_channel,
         float_only(candidates.tpc),
+        frozenset(name for name in graph.states.values() if _is_initialized(candidates, name)),
     )
     if (graph, variant) not in candidates.programs:
         candidates.programs[graph, variant] = _lowered(candidates, backend, variant)
@@ -74,8 +77,13 @@ def obstacle(candidates: Candidates) -> str | None:
     title = BACKENDS[candidates.tpc.runtime.export].title
     return (
         f"This model cannot be written as {title}. {first_few(list(map(str, program.refusals)))}. "
-        "Replace those ops, or cut the model before them and do the rest in the firmware."
+        "Replace those ops, or leave them to the firmware."
     )
+
+
+def _is_initialized(candidates: Candidates, state: str) -> bool:
+    values = candidates.values(state) if candidates.values else None
+    return values is not None and bool(values.any())
 
 
 def _lowered(candidates: Candidates, backend: Backend, variant: Variant) -> DeviceProgram:
@@ -87,7 +95,26 @@ def _lowered(candidates: Candidates, backend: Backend, variant: Variant) -> Devi
         for c in choices
         if c.name not in program.operands
     )
-    return program if program.refusals else replace(program, refusals=tuple(rescaled))
+    if program.refusals:
+        return program
+    return replace(_with_shared_biases(program, candidates), refusals=tuple(rescaled))
+
+
+def _with_shared_biases(program: DeviceProgram, candidates: Candidates) -> DeviceProgram:
+    """The steps of a recurrent layer whose data has one scale need only one bias."""
+    operands, operators, firsts = dict(program.operands), [], dict[object, str]()
+    for each in program.operators:
+        name = each.inputs[-1]
+        if each.origin.source_op in ops.RECURRENT and isinstance(bias := operands[name], Bias):
+            data = operands[bias.data]
+            assert isinstance(data, Activation)
+            grid = replace(data, like=candidates.choice_of[data.like].name, shape=())
+            grid = replace(grid, widened_by="wide" * bool(data.widened_by))
+            if (first := firsts.setdefault((bias.source, bias.weights, grid), name)) != name:
+                each = replace(each, inputs=(*each.inputs[:-1], first))
+                del operands[name]
+        operators.append(each)
+    return replace(program, operands=operands, operators=tuple(operators))
 
 
 def float_only(tpc: TargetPlatformCapabilities) -> frozenset[str]:
@@ -102,4 +129,6 @@ def _unfit_tensor(graph: Graph) -> str | None:
         if len({math.prod(graph.tensors[name].shape) for name in ends}) > 1:
             return node.inputs[0]
     computed = (x for x in graph.tensors.values() if not graph.is_constant(x.name))
+    if isinstance(graph, PackagedGraph):  # a variable's handle, or what stands for an effect
+        computed = (x for x in computed if (x.shape, x.dtype) != ((0,), "int32"))
     return next((x.name for x in computed if not 0 < math.prod(x.shape) < _MOST_ELEMENTS), None)

@@ -126,6 +126,20 @@ def one_over_one_plus(values: np.ndarray) -> np.ndarray:
     return shifted_up(two_over_one_plus(values), 1)
 
 
+def inverse_root(values: np.ndarray) -> Multiplier:
+    """Of whole numbers, by five steps of Newton's method in Q3. Of zero, it is 1."""
+    whole = np.maximum(values, 2)
+    pairs = (leading_zeros(whole) - 1) // 2 - 1
+    scaled = whole << 2 * np.maximum(pairs, 0) >> 2 * np.maximum(-pairs, 0)
+    half, guess = shifted_down(scaled >> 1, 1), np.full_like(whole, fixed(1, 3))
+    for _ in range(5):
+        cube = shifted_up(product(product(guess, guess), guess), 6)
+        guess = shifted_up(product(fixed(1.5, 3), guess) - product(half, cube), 3)
+    mantissa = product(guess, fixed(math.sqrt(0.5))) << np.maximum(pairs - 11, 0)
+    is_root = values > 1
+    return Multiplier(np.where(is_root, mantissa, LARGEST), np.minimum(pairs - 11, 0) * is_root)
+
+
 def interpolated(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """A function of 16-bit codes, from its values at 513 evenly spaced ones."""
     index, table = 256 + (codes >> 7), table.astype(np.int64)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from mpplanner.device.converted import as_graph
 from mpplanner.device.deployment import program_of
-from mpplanner.device.tensors import Activation
+from mpplanner.device.tensors import Activation, own_type
 from mpplanner.device.tflite.operators import layout_of
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.graph import ops
@@ -156,7 +156,8 @@ def _uses(candidates: Candidates) -> Iterator[KernelUse]:
                 origin = operator.origin  # any of its activations can widen it
                 others = candidates.deciding(*graph.variable_inputs(origin), *origin.outputs)
                 found |= {f"({name})": candidates.choices[name] for name in others}
-                choices = {role: choice for role, choice in found.items() if choice}
+                is_planned = not own_type(program.operands[operator.output])
+                choices = {role: x for role, x in found.items() if x and is_planned}
                 yield KernelUse(candidates, written, node, origin, limits, choices, operator.fused)
 
 

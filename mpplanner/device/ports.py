@@ -1,13 +1,13 @@
-"""Giving a bound program the inputs and outputs that a model declares."""
+"""Changing a bound program's inputs and outputs: to those that a model declares, or by state."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from mpplanner.device.ops.copies import Reshape, Transpose
 from mpplanner.device.ops.rescaling import Quantize
-from mpplanner.device.program import BoundProgram, Op, Operator, Port
+from mpplanner.device.program import BoundProgram, CarriedState, Op, Operator, Port
 from mpplanner.device.tensors import BoundTensor
 from mpplanner.graph.layout import Shape, arranged, held_axes, keeps_order, natural
 from mpplanner.graph.model import Graph, Node, Tensor
@@ -33,7 +33,36 @@ def as_declared(program: BoundProgram, graph: Graph) -> BoundProgram:
 
     inputs = [declared(*x, "input") for x in zip(program.inputs, graph.inputs, strict=True)]
     outputs = [declared(*x, "output") for x in zip(program.outputs, graph.outputs, strict=True)]
-    return BoundProgram(operands, tuple(operators), tuple(inputs), tuple(outputs))
+    parts = tuple(operators), tuple(inputs), tuple(outputs)
+    return BoundProgram(operands, *parts, states=program.states)
+
+
+def with_state_as_ports(program: BoundProgram) -> BoundProgram:
+    """After its own inputs and outputs, in one order. The firmware must then carry the state."""
+    inputs, outputs = list(program.inputs), list(program.outputs)
+    for state in program.states:
+        axes = natural(len(program.operands[state.buffer].shape))
+        inputs.append(Port(state.buffer, state.buffer, axes))
+        outputs.append(Port(f"{state.buffer} (next)", state.next, axes))
+    return replace(program, inputs=tuple(inputs), outputs=tuple(outputs), states=())
+
+
+def with_ports_as_state(program: BoundProgram, pairs: Mapping[int, int]) -> BoundProgram:
+    """`pairs` has the input that each output becomes, by their places. It is requantized if their
+    scales differ. If no other output is left, the first stays."""
+    operands, operators, states = dict(program.operands), list(program.operators), []
+    for output, given in pairs.items():
+        made, held = program.outputs[output].buffer, program.inputs[given].buffer
+        if len({(x.dtype, x.zero_point, *x.scales) for x in (operands[made], operands[held])}) > 1:
+            origin = Node(f"{held} (requantized)", "quantize", (), ())
+            operands[origin.name] = replace(operands[held], shape=operands[made].shape)
+            operators.append(Operator(origin.name, Quantize(), (made,), origin.name, origin))
+            made = origin.name
+        states.append(CarriedState[BoundTensor](held, made))
+    inputs = tuple(x for at, x in enumerate(program.inputs) if at not in pairs.values())
+    outputs = tuple(x for at, x in enumerate(program.outputs) if at not in pairs)
+    parts = tuple(operators), inputs, outputs or program.outputs[:1]
+    return BoundProgram(operands, *parts, states=(*program.states, *states))
 
 
 def _steps(held: BoundTensor, port: Port, declared: Tensor) -> Iterator[tuple[Op, Op, BoundTensor]]:

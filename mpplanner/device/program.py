@@ -6,7 +6,7 @@ Pictures are NHWC. Every operator writes one operand, which no other operator wr
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
@@ -44,6 +44,7 @@ class Op:
 
     kind: ClassVar[str]  # its row in `graph.ops`
     finest_input: ClassVar[float] = 0  # below this scale of an 8-bit input, its arithmetic fails
+    updates: ClassVar[tuple[int, ...]] = ()  # the inputs that are state, which `run` changes
 
     def bind(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> Kernel:
         raise NotImplementedError
@@ -72,6 +73,18 @@ class Port:
     axes: Axes
 
 
+@dataclass(frozen=True, eq=False)
+class CarriedState(Generic[T]):
+    """What `buffer` holds as a call begins is what `next` held as the one before ended.
+
+    They are one operand if an op `updates` it. Without an `initial` constant, it starts at zero.
+    """
+
+    buffer: str
+    next: str
+    initial: T | None = None
+
+
 @dataclass(frozen=True)
 class Refusal:
     node: Node
@@ -93,17 +106,33 @@ class ProgramOf(Generic[T]):
     operators: tuple[Operator, ...]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    states: tuple[CarriedState[T], ...] = field(default=(), kw_only=True)
+
+    @property
+    def entering(self) -> tuple[str, ...]:
+        """The operands that a call starts with."""
+        return (*(port.buffer for port in self.inputs), *(state.buffer for state in self.states))
+
+    @property
+    def leaving(self) -> tuple[str, ...]:
+        """Those that it leaves behind."""
+        return (*(port.buffer for port in self.outputs), *(state.next for state in self.states))
+
+    @property
+    def successors(self) -> dict[str, str]:
+        """For each operand that is written over a state, that state."""
+        return {state.next: state.buffer for state in self.states if state.next != state.buffer}
 
     def check(self, is_computed: Callable[[T], bool]) -> None:
         """Raises AssertionError if the code that made this program is at fault."""
         ready = {name for name, operand in self.operands.items() if not is_computed(operand)}
-        ready.update(port.buffer for port in self.inputs)
+        ready.update(self.entering)
         for operator in self.operators:
             assert ready.issuperset(operator.inputs), f"{operator.name} reads what is not written"
             assert operator.output in self.operands, f"{operator.name} writes no operand"
             assert operator.output not in ready, f"{operator.output} is written twice"
             ready.add(operator.output)
-        assert ready.issuperset(port.buffer for port in self.outputs), "an output is not written"
+        assert ready.issuperset(self.leaving), "an output is not written"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ since a compiler stores equal ones once.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -51,6 +52,9 @@ class StandIns:
     def gains(self, node: str) -> np.ndarray:
         shape = self.candidates.graph.tensors[self._nodes_input(node)].shape
         return self.random.uniform(0.5, 2, shape[1] if node in self.candidates.gated else 1)
+
+    def places(self, node: str, sources: Sequence[str], output: str) -> np.ndarray:
+        return np.ones(self.candidates.graph.tensors[output].shape, int)
 
     def _nodes_input(self, name: str) -> str:
         return next(node.inputs[0] for node in self.candidates.graph.nodes if node.name == name)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mpplanner.graph.layout import Shape
 
+if TYPE_CHECKING:
+    from mpplanner.device.binding import PlanValues
+
 Arrange = Callable[[np.ndarray], np.ndarray]
+Earlier = Mapping[str, "BoundTensor"]  # the operands that are bound so far
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,14 @@ class Activation:
     fixed_range: tuple[float, float] | None = None
     widened_by: str = ""
     is_float: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intermediate(Activation):
+    """It has one type whatever the plan's widths. Without a `grid` it holds plain integers."""
+
+    dtype: str
+    grid: Callable[[Earlier], tuple[float, int]] | None = None  # the scale and the zero point
 
 
 @dataclass(frozen=True)
@@ -66,7 +79,26 @@ class Constant:
     shares_scale: bool = False  # and zero point
 
 
+@dataclass(frozen=True, kw_only=True)
+class Computed(Constant):
+    """A constant of one type that is worked out from the plan: a table, indices, or floats."""
+
+    dtype: str
+    make: Callable[[PlanValues, Earlier], np.ndarray]
+    scaled_as: str = ""  # the operand whose scale and zero point it has, if any
+    source: str | float = 0
+    arrange: Arrange = field(default_factory=lambda: np.asarray)
+    beside: str = ""
+
+
 Operand = Activation | WeightOperand | Bias | Constant
+
+
+def own_type(operand: Operand | BoundTensor) -> str | None:
+    """None if the plan's widths decide it."""
+    if isinstance(operand, Intermediate | Computed | BoundTensor):
+        return operand.dtype
+    return "float32" if isinstance(operand, Activation) and operand.is_float else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +116,8 @@ class BoundTensor:
     codes: np.ndarray | None = None  # of a constant
     axis: int | None = None
     low_zeros: int = 0  # bits below those of a weight, which are zero in every code
+    rate: float | None = None  # of entropy-coded weights: the bits that the plan gives each
+    rounds_factors: bool = False  # of those: the layer's biases and multipliers may be shortened
 
     @property
     def size(self) -> int:
@@ -95,7 +129,7 @@ class BoundTensor:
 
     @property
     def scale(self) -> np.float32:
-        return np.float32(self.scales[0])
+        return np.float32(self.scales[0] if len(self.scales) else 1)
 
     @property
     def lowest(self) -> int:
@@ -112,6 +146,6 @@ class BoundTensor:
 
     def real(self, codes: np.ndarray) -> np.ndarray:
         """An activation's values."""
-        if self.is_float:
+        if not len(self.scales):
             return codes
         return (codes.astype(np.float32) - self.zero_point) * self.scales

@@ -35,7 +35,8 @@ def check(program: BoundProgram, request: ExportRequest, title: str) -> Checked:
     samples = {name: stack[:count] for name, stack in samples_of(request).items()}
     inputs = []
     for port in program.inputs:
-        codes = request.quantization.activations[port.name].quantize(samples[port.name]).numpy()
+        grid, given = request.quantization.activations.get(port.name), samples[port.name]
+        codes = (grid.quantize(given) if grid else given).numpy()
         inputs.append(_into_device(codes, port).astype(program.operands[port.buffer].dtype))
     outputs, found = reference.run(program, inputs), {}
     for port, codes in zip(program.outputs, outputs, strict=True):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from mpplanner.errors import ExportError
+from mpplanner.errors import FailedCheckError
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.request import Comparison, ExportRequest
 from mpplanner.graph.model import Graph
@@ -50,6 +50,13 @@ def _simulated(
     request: ExportRequest, plan: Quantization, samples: Stacks
 ) -> dict[str, torch.Tensor]:
     model = QuantizedModel(request.source.program(), request.source.signature, plan)
+    if request.graph.states:  # the samples are calls in a row, as they are to the device
+        streamer = model.streamer(request.graph.outputs)
+        state, parts = streamer.start(1), []
+        for batch in batches({name: samples[name] for name in request.graph.inputs}, BATCH):
+            results, state = streamer.run(batch, state)
+            parts.append(results)
+        return joined(parts)
     return joined([model.run(batch, request.graph.outputs) for batch in batches(samples, BATCH)])
 
 
@@ -64,7 +71,7 @@ def _error(found: Stacks, expected: Stacks, smooth: Stacks, runtime: str) -> flo
             error = _rms(found[name] != values)
             size, allowed = 1.0, max(_MOST_CHANGED_INDICES**0.5, 2 * _rms(smooth[name] != values))
         if not error <= allowed:
-            raise ExportError(
+            raise FailedCheckError(
                 f"{runtime} does not compute what the plan does: output {name!r} differs from "
                 f"apply() by {error:.3g} (root mean square), where rounding explains "
                 f"{allowed:.3g}. {NOT_WRITTEN} "

@@ -43,6 +43,7 @@ def save(
             "budget": budget.to_dict(),
             "metric": metric,
             "warnings": warnings,
+            "states": dict(prepared.states),
         }
     )
     header = _KIND | {"plan": document, "sha256": _digest(document)}
@@ -76,7 +77,8 @@ def load(
         )
     rules = tuple(Rule(**rule) for rule in saved["rules"])
     tpc = validate(saved["target"], f"in {path}")
-    prepared = PreparedGraph(source, tpc, rules, saved["accounting"], 1, keeps_codes=True)
+    settings = {"keeps_codes": True, "states": saved.get("states", {})}
+    prepared = PreparedGraph(source, tpc, rules, saved["accounting"], 1, **settings)
     budget = ResourceUtilization(**saved["budget"])
     return prepared, budget, saved["metric"], tuple(saved["warnings"])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from mpplanner._util import cautions
 from mpplanner._util.files import StrPath, write_atomically
 from mpplanner.errors import ExportError, suggestion
 from mpplanner.export.request import Comparison, ExportRequest, Written
+from mpplanner.readers.rewritten import with_state_outside
 
 _EXPECTED_AGREEMENT = 0.99
 
@@ -21,6 +22,7 @@ class Format:
 
     suffixes: tuple[str, ...]
     writer: str
+    keeps_state: bool = False
 
     def write(self, request: ExportRequest, path: Path) -> Written:
         """Checked files, or else ExportError."""
@@ -41,8 +43,8 @@ FORMATS: dict[str, Format] = {
     "qonnx": Format((".qonnx.onnx", ".qonnx"), "onnx.qonnx:write"),
     "encodings": Format((".encodings", ".json"), "onnx.encodings:write"),
     "imx500": Format((".imx500.onnx",), "imx500.writer:write"),
-    "tflite": Format((".tflite",), "tflite.writer:write"),
-    "c": Format((".c", ".cc", ".cpp"), "formats:_write_c"),
+    "tflite": Format((".tflite",), "tflite.writer:write", keeps_state=True),
+    "c": Format((".c", ".cc", ".cpp"), "formats:_write_c", keeps_state=True),
 }
 
 
@@ -85,6 +87,8 @@ def export(request: ExportRequest, path: StrPath, format: str | None = None) -> 
     """Write the file, but only once it has been run and found to match the plan."""
     path = Path(path)
     format = format_of(path) if format is None else format
+    if not format_named(format).keeps_state:
+        request = replace(request, source=with_state_outside(request.source))
     written = format_named(format).write(request, path)
     return deliver(written, path, format, _caveats(written.comparison, request))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from mpplanner.device.c.rows import Stretch
-from mpplanner.errors import ExportError
+from mpplanner.errors import FailedCheckError
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.resources import validate
 from mpplanner.resources.usage import Usage
@@ -21,7 +21,8 @@ def offsets(usage: Usage) -> dict[str, int]:
     alignment = usage.model.candidates.tpc.storage.activation_alignment
     _refuse(validate.faults(usage.flow, usage.schedule.order, usage.arena, alignment))
     names = (term.name for term in usage.model.buffers)
-    return dict(zip(names, usage.arena.offsets, strict=True))
+    places = zip(names, usage.arena.offsets, strict=True)
+    return {name: offset for name, offset in places if name not in usage.model.unplaced}
 
 
 def check_rows(stretch: Stretch, rings: Mapping[str, tuple[int, int, int]]) -> None:
@@ -30,4 +31,4 @@ def check_rows(stretch: Stretch, rings: Mapping[str, tuple[int, int, int]]) -> N
 
 def _refuse(faults: Iterable[str]) -> None:
     for fault in faults:
-        raise ExportError(f"In the arena, {fault}. {NOT_WRITTEN} Report this as a bug.")
+        raise FailedCheckError(f"In the arena, {fault}. {NOT_WRITTEN} Report this as a bug.")

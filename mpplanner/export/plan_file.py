@@ -21,8 +21,10 @@ from mpplanner.graph.model import Graph
 from mpplanner.hardware.loading import validate
 from mpplanner.hardware.rules import Rule
 from mpplanner.planning.fidelity.result import Cause, Explanation, Fidelity
-from mpplanner.planning.pipeline import Outcome
+from mpplanner.planning.outcome import Outcome
 from mpplanner.planning.prepared import PreparedGraph
+from mpplanner.readers.adapting import as_saved
+from mpplanner.readers.rewritten import as_read
 from mpplanner.readers.source import Source
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.simulation.quant.grid import Coded, Grid, Quantization
@@ -62,6 +64,7 @@ def save(
             "explanation": asdict(outcome.explanation),
             "warnings": outcome.warnings,
             "scores": outcome.scores,
+            "rates": {name: x.rate for name, x in quantization.weights.items() if x.rate},
             "grids": {n: {key: getattr(g, key) for key in _GRID_FIELDS} for n, g in grids.items()},
         }
     )
@@ -84,7 +87,7 @@ def load(
     mismatch = f"{path} was made for another model ({saved['model']}):"
     advice = "Pass the model and checkpoint that it was searched with, or search again."
     try:
-        source = read_model(saved["example"])
+        source = as_read(read_model(saved["example"]))
     except MPPlannerError as error:
         raise ModelError(f"{mismatch} this one cannot be read that way. {error}") from error
     source.program()
@@ -92,7 +95,9 @@ def load(
         raise ModelError(f"{mismatch} the weights differ. {advice}")
     rules = tuple(Rule(**rule) for rule in saved["rules"])
     tpc = validate(saved["target"], f"in {path}")
-    prepared = PreparedGraph(source, tpc, rules, saved["accounting"], saved["batch_size"])
+    settings = tpc, rules, saved["accounting"], saved["batch_size"]
+    source = as_saved(source, saved["example"])
+    prepared = PreparedGraph(source, *settings, states=getattr(source, "states", {}), is_saved=True)
     shapes = _shapes(prepared)
     if saved["version"] == 1:
         saved["shapes"] |= {
@@ -161,15 +166,21 @@ def _outcome(saved: Mapping[str, Any], tensors: Tensors, prepared: PreparedGraph
         )
         for name, fields in saved["grids"].items()
     }
+    rates = saved.get("rates", {})
     quantization = Quantization(
-        {c.name: Coded(tensors[f"codes/{c.name}"], grids[c.name]) for c in candidates.weights},
+        {
+            c.name: Coded(tensors[f"codes/{c.name}"], grids[c.name], rates.get(c.name))
+            for c in candidates.weights
+        },
         _under("bias/", tensors),
         {name: grids[c.name] for c in candidates.activations for name in c.tensors},
         frozenset(name for choice in candidates.activations for name in choice.rounded),
         _under("gain/", tensors),
     )
-    scores = {n: {int(bits): x for bits, x in each.items()} for n, each in saved["scores"].items()}
-    widths = {name: grid.bits for name, grid in grids.items()}
+    scores = {
+        n: {json.loads(bits): x for bits, x in each.items()} for n, each in saved["scores"].items()
+    }
+    widths = {name: grid.bits for name, grid in grids.items()} | rates
     why = saved.get("explanation", {})
     causes = tuple(Cause(**cause) for cause in why.get("causes", ()))
     return Outcome(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from mpplanner.device.binding import integer_type
-from mpplanner.device.deployment import bound_program, obstacle
+from mpplanner.device.deployment import bound_program
 from mpplanner.device.program import BoundProgram
 from mpplanner.device.pruning import pruned
 from mpplanner.device.tensors import BoundTensor
@@ -16,16 +17,17 @@ from mpplanner.errors import ExportError
 from mpplanner.export.request import ExportRequest
 from mpplanner.hardware.choices import Candidates
 from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.readers.cutting import unwritable
 from mpplanner.readers.source import Source
-from mpplanner.simulation.program import Values
+from mpplanner.simulation.program import Program
 from mpplanner.simulation.quant.grid import Grid, Quantization
 
 
 def bind_plan(candidates: Candidates, source: Source, plan: Quantization) -> BoundProgram:
     candidates = candidates.at({name: grid.bits for name, grid in plan.activations.items()})
-    if reason := obstacle(candidates):
+    if reason := unwritable(source, candidates):
         raise ExportError(reason)
-    return bound_program(candidates, _InNumPy(plan, source.program().constants, candidates.tpc))
+    return bound_program(candidates, _InNumPy(plan, source.program(), candidates.tpc))
 
 
 def exported_program(request: ExportRequest) -> BoundProgram:
@@ -41,7 +43,7 @@ def exported_program(request: ExportRequest) -> BoundProgram:
 @dataclass(frozen=True, eq=False)
 class _InNumPy:
     plan: Quantization
-    constants: Values
+    program: Program
     tpc: TargetPlatformCapabilities
 
     def activation(self, name: str) -> BoundTensor:
@@ -57,7 +59,9 @@ class _InNumPy:
             raise _off_target(name, "symmetric weights of at most 8 bits, without groups")
         bits = self.tpc.storage.value_bits.get(coded.grid.bits, coded.grid.bits)
         codes = coded.codes.numpy()
-        return BoundTensor(codes.shape, "int8", bits, _scales(coded.grid), codes=codes)
+        return BoundTensor(
+            codes.shape, "int8", bits, _scales(coded.grid), codes=codes, rate=coded.rate
+        )
 
     def constant(self, name: str) -> BoundTensor | None:
         coded = self.plan.weights.get(name)
@@ -65,11 +69,14 @@ class _InNumPy:
 
     def real(self, name: str) -> np.ndarray:
         coded = self.plan.weights.get(name)
-        values = coded.real() if coded else self.plan.biases.get(name, self.constants[name])
+        values = coded.real() if coded else self.plan.biases.get(name, self.program.constants[name])
         return values.detach().cpu().double().numpy()
 
     def gains(self, node: str) -> np.ndarray:
         return np.asarray(self.plan.gains.get(node, 1), float)
+
+    def places(self, node: str, sources: Sequence[str], output: str) -> np.ndarray:
+        return self.program.places(node, sources, output).numpy()
 
 
 def _scales(grid: Grid) -> np.ndarray:

@@ -59,26 +59,34 @@ _AVERAGING = frozenset({"avg_pool", "mean"})
 
 
 def live_intervals(
-    graph: Graph, gains: Mapping[str, Interval], tails: float = 1.0
+    graph: Graph,
+    gains: Mapping[str, Interval],
+    tails: float = 1.0,
+    reach: Mapping[str, Interval] | None = None,
 ) -> dict[str, Interval]:
     """For each tensor, the interval to which it could be clipped without changing any output.
 
     `gains` holds the range of the factors by which a node sees its input. A function that only
-    tends to a limit is followed `tails` times as far as 8 bits need.
+    tends to a limit is followed `tails` times as far as 8 bits need. `reach` has intervals that
+    tensors stay in: a sum that feeds a gate needs of one term only what the other can take back.
     """
     live: dict[str, Interval] = {}
 
     def needed(node: Node, name: str) -> Interval:
         if ops.OPS[node.op].selects:
-            return hull(live[x] for x in node.outputs if graph.consumers[x] or x in graph.outputs)
+            return hull(live[x] for x in node.outputs if graph.consumers[x] or x in graph.leaving)
         if gate := _own_gate(graph, node, name):
             return Interval(needed(gate, name).low)
-        reach = tails if node.op in _TAILED else 1.0
-        factors = gains.get(node.name, Interval(1, 1)).times(Interval(reach, reach))
+        if node.op == "add" and len(set(node.inputs)) == 2 and reach:
+            (other,), summed = set(node.inputs) - {name}, live[node.outputs[0]]
+            if other in reach and all(map(math.isfinite, summed)) and ops.is_described(node):
+                return Interval(summed.low - reach[other].high, summed.high - reach[other].low)
+        stretch = tails if node.op in _TAILED else 1.0
+        factors = gains.get(node.name, Interval(1, 1)).times(Interval(stretch, stretch))
         return _live(node).times(factors) if node.inputs[0] == name else Interval()
 
-    for name in (*(x for node in reversed(graph.nodes) for x in node.outputs), *graph.inputs):
-        readers = () if name in graph.outputs else graph.consumers[name]
+    for name in (*(x for node in reversed(graph.nodes) for x in node.outputs), *graph.entering):
+        readers = () if name in graph.leaving else graph.consumers[name]
         live[name] = hull(needed(node, name) for node in readers)
     return live
 
@@ -108,7 +116,7 @@ def possible_intervals(
     graph: Graph, gains: Mapping[str, Interval], of_constant: Callable[[str], Interval]
 ) -> dict[str, Interval]:
     """For each tensor, an interval that it stays in whatever the model's input is."""
-    possible = dict.fromkeys(graph.inputs, Interval())
+    possible = dict.fromkeys(graph.entering, Interval())
 
     def operand(name: str) -> Interval:
         return of_constant(name) if graph.is_constant(name) else possible.get(name, Interval())

@@ -103,6 +103,24 @@ class Graph:
     sample_axes: Mapping[str, int | None] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the reader assumed, for the user to see
     caches: tuple[str, ...] = ()  # activations of which the device keeps a copy throughout
+    # From a tensor that a node computes to the STATE tensor, of the same shape, that it becomes in
+    # the next call. Neither is an input or an output. The state starts with the values that the
+    # reader has under its name, or else at zero. It may be read after its successor is computed.
+    states: Mapping[str, str] = field(default_factory=dict)
+    # As it is read: for each variable of the model's own, the tensor that is written to it.
+    own_states: Mapping[str, str] = field(default_factory=dict)
+    # Tensors that share a scale, being one tensor of a recurrent layer at its several steps.
+    tied: tuple[tuple[str, ...], ...] = ()
+
+    @cached_property
+    def entering(self) -> tuple[str, ...]:
+        """What a call starts with: the inputs, then the state."""
+        return (*self.inputs, *self.states.values())
+
+    @cached_property
+    def leaving(self) -> tuple[str, ...]:
+        """What a call leaves behind: the outputs, then the next call's state."""
+        return (*self.outputs, *self.states)
 
     @cached_property
     def producers(self) -> Mapping[str, Node]:

@@ -17,7 +17,7 @@ are sorted and count from the start. Inputs in brackets may be absent.
 | embedding | indices, table | |
 | max_pool, avg_pool | data | kernel, strides, dilations, pads, counts_pads; or adaptive |
 | mean, sum, reduce_max, reduce_min | data | axes |
-| reduce | data | p, axes: the p-norm |
+| reduce | data | axes; p: the p-norm; or correction: the variance, and with root its root |
 | norm | data | p, axes: the data over its p-norm, or zeros where that is 0 |
 | argmax | data | axis; largest: false for an argmin; last: which of equal values wins |
 | softmax, log_softmax | data | axis (-1); safe: a row that is all -inf gives zeros |
@@ -29,14 +29,20 @@ are sorted and count from the start. Inputs in brackets may be absent.
 | reshape | data | |
 | transpose | data | perm |
 | rearrange | data | factors, perm: reshape to `factors`, transpose, and reshape to the output |
+| | | or cycles: (start, step) for each axis, whose cell i comes from start + i step, wrapped |
 | concat | any; a stack's lack the axis | axis of the output |
 | split | data | axis; starts: where each output begins, since unused parts are left out |
 | slice | data | spans: (start, count, step) for each axis of the data |
-| gather | data, indices | axis, as `numpy.take` has it |
+| gather | data, [zeros], indices | axis, as `numpy.take` has it; the zeros index axes of length 1 |
 | expand | data | repeats for each axis of the output; interleaved: aabb rather than abab |
 | pad | data | mode: constant, with pads and value; or reflect, edge or wrap, with margins |
 | resize | data | mode (nearest, linear), coordinates (asymmetric, half_pixel, align_corners) |
 | add, sub, mul, div, pow, maximum, minimum | operands, which broadcast | scalar, reversed |
+| where | any | operands: of the condition and of either outcome, a slot or a float |
+| compare | operands, as for add | function: eq, ne, lt, le, gt or ge |
+| logical | flags, which broadcast | function: and, or, not |
+| cast | data | to: the type |
+| cumsum | data | axis |
 | clip | data | bounds |
 | leaky_relu | data | alpha |
 | prelu | data, slopes | axis along which a vector of slopes runs; otherwise they broadcast |
@@ -74,6 +80,7 @@ repeats the value of one. An add, a maximum and a minimum take any number of inp
 | batch_first | the data is (b, t, features) rather than (t, b, features) |
 | sequence_layout, state_layout | orders of axes, such as "tdbh" and "dbh" |
 | activations | as ONNX orders them, for one direction: sigmoid, tanh or relu |
+| cell_clip | an lstm's cell state is kept within this size, if it is given |
 | linear_before_reset | a gru's reset gate scales the hidden product and its bias, not the state |
 """
 
@@ -234,6 +241,7 @@ def _group(names: str) -> frozenset[str]:
 LAYERS = _group("conv conv_transpose linear")  # one weight tensor, and a bias on its accumulator
 WINDOWED = _group("conv conv_transpose max_pool avg_pool")
 ON_LAST_AXIS = _group("linear matmul einsum lstm gru rnn embedding softmax layer_norm")
+RECURRENT = _group("lstm gru rnn")
 TOKEN_NORMS = _group("layer_norm rms_norm")
 SOFTMAXES = _group("softmax log_softmax")
 LOOKUPS = _group("embedding gather slice")  # they read only what they return
@@ -249,9 +257,7 @@ KEEPING_ORDER = _group("reshape transpose cast quantize dequantize")  # the larg
 MASKING = _group("add sub where clip maximum reshape cast")
 ADJUSTING_ATTENTION = MASKING | _group("mul div tanh")
 ADJUSTING_LOGITS = KEEPING_ORDER | _group("avg_pool mean add mul div slice batch_norm")
-_UNDESCRIBED = _group(
-    "where scatter cumsum compare logical cast quantize dequantize topk nonzero nms subgraph"
-) | {UNKNOWN}
+_UNDESCRIBED = _group("scatter quantize dequantize topk nonzero nms subgraph") | {UNKNOWN}
 
 # What an `elementwise` node may be. Any other is a variant.
 FUNCTIONS = {
@@ -281,6 +287,23 @@ def products(graph: Graph, node: Node) -> tuple[Product, ...]:
 
 def macs(graph: Graph, node: Node) -> int:
     return sum(product.macs for product in products(graph, node))
+
+
+def layer_nodes(graph: Graph, weight: str) -> tuple[Node, ...]:
+    """The convolutions or linear layers that all apply these weights in one way; else none.
+
+    An embedding that is tied to a linear layer counts as that layer, which feels its error more.
+    """
+    nodes = tuple(node for node in graph.consumers[weight] if node.op != "embedding")
+    forms = {(n.op, n.attrs.get("out_axis", 0), n.attrs.get("groups", 1)) for n in nodes}
+    are_plain = all(
+        node.op in ("conv", "linear")
+        and node.input(1) == weight
+        and not node.attrs.get("channels_last")
+        and not graph.is_constant(node.inputs[0])
+        for node in nodes
+    )
+    return nodes if len(forms) == 1 and are_plain else ()
 
 
 def is_depthwise(graph: Graph, node: Node) -> bool:

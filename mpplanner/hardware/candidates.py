@@ -9,6 +9,8 @@ from typing import Any
 
 from mpplanner.errors import TargetError
 from mpplanner.graph import ops
+from mpplanner.graph.algebra import find_statistics
+from mpplanner.graph.feedback import accumulating
 from mpplanner.graph.masks import find_masks
 from mpplanner.graph.model import Graph, Node, Tensor
 from mpplanner.graph.packaged import PackagedGraph
@@ -36,6 +38,8 @@ def offered_candidates(
     packaged = as_packaged(tpc, graph)
     fusions = fuse(graph, () if packaged else tpc.fusing)
     masks = find_masks(graph)
+    if tpc.runtime.float_statistics and not isinstance(graph, PackagedGraph):
+        masks |= find_statistics(graph)
     if isinstance(graph, PackagedGraph) and any(t.stored for t in graph.tensors.values()):
         # What a quantized file leaves in float is deployed in float.
         masks |= {name for name, tensor in graph.tensors.items() if not tensor.stored}
@@ -49,7 +53,23 @@ def offered_candidates(
         _Grouping(graph, tpc, masks).choices(fusions),
         values=values,
     )
+    wide = with_legal_bases(_with_forbidden(apply_rules(_with_wide_loops(offered), rules)))
+    is_as_offered = not any(choice.accumulates for choice in wide.activations)
+    if is_as_offered or wide.is_legal(wide.base_widths):
+        return wide
     return with_legal_bases(_with_forbidden(apply_rules(offered, rules)))
+
+
+def _with_wide_loops(candidates: Candidates) -> Candidates:
+    """At 8 bits a slow change rounds to nothing, and other errors add up from step to step."""
+    looped = accumulating(candidates.graph)
+    activations = (
+        replace(choice, base=16, accumulates=True)
+        if 16 in choice.bits and looped.intersection(choice.tensors)
+        else choice
+        for choice in candidates.activations
+    )
+    return replace(candidates, activations=tuple(activations))
 
 
 def _weight_choices(
@@ -128,13 +148,25 @@ class _Grouping:
         self.groups: dict[str, _Group] = {}
 
     def choices(self, fusions: Sequence[Fusion]) -> tuple[ActivationChoice, ...]:
-        for name in self.graph.inputs:
+        for name in self.graph.entering:
             self._add(name, _Group([self.tpc.activations]), rounded=True)
         for fusion in fusions:
             for name in fusion.outputs:
                 self._place(name, fusion)
+        for tied in self.graph.tied:
+            if quantized := [name for name in tied if name in self.groups]:
+                self._join(quantized)
+        for pair in self.graph.states.items():
+            self._carry(*pair)
         distinct = dict.fromkeys(self.groups.values())
         return tuple(self._choice(group) for group in distinct)
+
+    def _carry(self, computed: str, state: str) -> None:
+        """State leaves on the scale on which it enters."""
+        if state in self.groups:
+            if computed not in self.groups:
+                self._add(computed, self.groups[state], rounded=True)
+            self._join([state, computed])
 
     def _is_quantizable(self, name: str) -> bool:
         return self.graph.tensors[name].is_real and name not in self.masks

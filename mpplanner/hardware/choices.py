@@ -21,8 +21,32 @@ from mpplanner.hardware.schema import (
     WeightSpec,
 )
 
-# The width of each choice, by its name. A choice that is absent is in float.
-Widths = Mapping[str, int]
+# The width of each choice, by its name. A choice that is absent is in float. A fractional width
+# is that of entropy-coded weights: the bits that each takes in flash, tables included.
+Widths = Mapping[str, Any]
+
+CODED_BITS = 8  # the width that coded weights are computed with
+
+
+def is_coded(width: float) -> bool:
+    return width % 1 != 0
+
+
+def coded_width(size: int, elements: int) -> float:
+    """The width of weights that take `size` bytes. Half a bit is left out, so it is never whole."""
+    return (8 * size - 0.5) / elements
+
+
+def coded_size(width: float, elements: int) -> int:
+    return math.ceil(elements * width / 8)
+
+
+def width_text(width: float) -> str:
+    return f"{width:.2f} coded bits" if is_coded(width) else f"{width:g} bits"
+
+
+def computed_bits(width: float) -> int:
+    return CODED_BITS if is_coded(width) else int(width)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +60,14 @@ class Choice:
     reason: str = "target"  # who set `bits`: "target", "file", or the text of a rule
     ruled: bool = False  # a rule listed `bits`
 
+    least_rate: float | None = None  # the narrowest coded width, if weights can be coded
+
     @property
     def name(self) -> str:
         return self.tensors[0]
+
+    def allows(self, width: float) -> bool:
+        return self.least_rate is not None if is_coded(width) else width in self.bits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +86,7 @@ class ActivationChoice(Choice):
 
     spec: ActivationSpec
     rounded: tuple[str, ...]  # the members with new values; the others only move those
+    accumulates: bool = False  # its errors come round again, so its base width is the wide one
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +147,14 @@ class Candidates:
     def bits(self, tensor: str, widths: Widths) -> int | None:
         """A tensor's width, or None in float. One inside a fusion has its output's."""
         choice = self.choice_of.get(self.fusion_outputs.get(tensor, tensor))
-        return widths.get(choice.name) if choice else None
+        width = widths.get(choice.name) if choice else None
+        return computed_bits(width) if width else None
+
+    def rate(self, tensor: str, widths: Widths) -> float | None:
+        """The bits that each weight takes, if they are coded."""
+        choice = self.choice_of.get(tensor)
+        width = widths.get(choice.name, 0) if choice else 0
+        return width if is_coded(width) else None
 
     def device_bits(self, tensor: str, widths: Widths) -> int | None:
         """The same, but one that no choice covers, such as state, keeps its file's width."""

@@ -29,6 +29,10 @@ class Runtime(Record):
     mixes_widths: bool = Field(
         default=False, description="Export converts between activations of 8 and 16 bits."
     )
+    float_statistics: bool = Field(
+        default=False,
+        description="Squares on the way to a root or a divisor stay in float, as in a norm.",
+    )
     order: Literal["planned", "listed", "depth_first"] = Field(
         default="planned",
         description="listed: the model's own. depth_first: by branch, last output first.",

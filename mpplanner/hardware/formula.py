@@ -51,6 +51,7 @@ OP_VARIABLES: Mapping[str, str] = {
     "padding_width": "The padding at the start of the last axis.",
     "padding_height": "The padding at the start of the axis before it.",
     "overhang": "By how much a row of windows exceeds the input; below 0 if it stops short.",
+    "delay": "The samples by which a SignalDelay delays.",
     "padded_bytes": "Bytes of the padded input, if the padding is neither none nor 'same'; else 0.",
     "magnification": "The factor by which a resize widens; between corners if it aligns them.",
     "height_magnification": "The same for its height.",

@@ -54,7 +54,7 @@ def _follow(graph: Graph, first: Node, pattern: Pattern, taken: set[str]) -> tup
     for alternatives in pattern[1:]:
         result, *others = chain[-1].outputs
         readers = graph.consumers[result]
-        if others or len(readers) != 1 or result in graph.outputs or graph.tensors[result].stored:
+        if others or len(readers) != 1 or result in graph.leaving or graph.tensors[result].stored:
             return ()
         if readers[0].op not in alternatives or readers[0].name in taken:
             return ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from functools import cache
@@ -56,6 +57,14 @@ def builtin_names() -> tuple[str, ...]:
     return tuple(_builtin_files())
 
 
+def c_form_names() -> tuple[str, ...]:
+    """Each built-in board that also takes our C, in that form."""
+    known = {name: load_tpc(name) for name in builtin_names()}
+    return tuple(
+        x + _WITH_C for x, tpc in known.items() if has_c_form(tpc) and tpc.memory.available()
+    )
+
+
 def with_memory(tpc: TargetPlatformCapabilities, **sizes: Any) -> TargetPlatformCapabilities:
     """The target with some fields of `memory` replaced. A RAM size replaces its banks too.
 
@@ -99,6 +108,12 @@ def validate(data: Any, origin: str) -> TargetPlatformCapabilities:
 @cache
 def _builtin_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(builtin_folder().glob("*.yaml"))}
+
+
+@cache
+def _builtin(path: Path) -> Any:
+    """Every board extends the same long file, and advice tries them all."""
+    return read_document(path, TargetError)
 
 
 def builtin_folder() -> Path:
@@ -157,7 +172,8 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in children:
         raise TargetError(f"Target {path} extends itself. Remove the loop of 'extends' keys.")
     bounds.NESTING.check(len(children), f"The chain of `extends` to {path}", TargetError)
-    data = read_document(path, TargetError)
+    is_builtin = path in _builtin_files().values()
+    data = copy.deepcopy(_builtin(path)) if is_builtin else read_document(path, TargetError)
     if not isinstance(data, dict):
         raise TargetError(f"Target {path} must be a mapping with keys such as 'name' or 'extends'.")
     if mct.is_export(data):

@@ -75,6 +75,7 @@ def shape_variables(graph: Graph, node: Node, product: ops.Product | None) -> di
         "padding_height": starts[-2],
         "overhang": (out_width - 1) * strides[-1] + reach - in_width,
         "padding": max(starts),
+        "delay": node.attrs.get("delay", 0),
         "padded_elements": data.samples * in_channels * padded,
         "magnification": _magnification(node, wide, narrow),
         "height_magnification": _magnification(node, wide[:-1], narrow[:-1]),

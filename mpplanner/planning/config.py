@@ -17,7 +17,7 @@ class Effort:
     probes: int  # backward passes per scoring sample
     finalists: int  # solver plans that are run whole
     tries_ranges: bool = True  # whether scores also choose among activation ranges
-    refines: bool = False  # whether the chosen plan is fitted again, block by block
+    refines: bool = False  # whether the chosen plan is rounded again, layer after layer
 
 
 EFFORTS = {

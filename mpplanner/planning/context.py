@@ -19,13 +19,17 @@ from mpplanner.planning.fidelity.surveying import surveyed
 from mpplanner.planning.fidelity.vetting import vetted
 from mpplanner.planning.progress import Progress, bars
 from mpplanner.planning.scoring.extremes import share_extremes
+from mpplanner.planning.scoring.futures import state_gradients
+from mpplanner.planning.scoring.state_ranges import bound_runaways
 from mpplanner.readers.source import Source
 from mpplanner.simulation.chunks import numbered_chunks
 from mpplanner.simulation.data.binding import Signature
 from mpplanner.simulation.data.feed import Feed
-from mpplanner.simulation.data.samples import Samples, SampleStore, collect
+from mpplanner.simulation.data.samples import Samples, SampleStore
+from mpplanner.simulation.fast_products import onednn_products
 from mpplanner.simulation.program import Program, Values
 from mpplanner.simulation.reference import FloatOutputs
+from mpplanner.simulation.stream_samples import gather_samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +49,18 @@ class SearchContext:
     # Whether the limits leave room for these nodes to carry gains.
     affords: Callable[[frozenset[str]], bool] = frozenset[str]().issuperset
     gains: Values = field(default_factory=dict)  # that `program` carries, once it is equalized
+    futures: Values = field(default_factory=dict)  # see `state_gradients`
 
     @property
     def held_out(self) -> HeldOut:
-        return HeldOut(self.exact, self.heads, self.samples.held_out, self.samples.is_held_out)
+        samples = self.samples
+        return HeldOut(
+            self.exact, self.heads, samples.held_out, samples.is_held_out, samples.origin
+        )
 
-    def generator(self, stream: int = 0) -> torch.Generator:
+    def generator(self, stream: int = 0, name: str = "") -> torch.Generator:
         """A private source of randomness: the global one is never touched."""
-        return torch.Generator().manual_seed(zlib.crc32(f"{self.seed} {stream}".encode()))
+        return torch.Generator().manual_seed(zlib.crc32(f"{self.seed} {stream}{name}".encode()))
 
     def share(self, store: SampleStore, retained: int = 0) -> Iterator[tuple[range, Values]]:
         """The chunks that fall to this process, each with the numbers of its samples."""
@@ -77,11 +85,11 @@ def start_search(
     # A DataLoader or the model may draw from the global generator, which is left as it was found.
     with (
         torch.random.fork_rng(devices=[]),
+        onednn_products(),
         join_group(config.distributed) as group,
         bars(config.progress and not group.rank) as progress,
     ):
-        batches = feed.batches(source.signature)
-        samples = collect(batches, program.graph, sample_limit(config), config.seed)
+        samples = gather_samples(feed, source.signature, program, sample_limit(config), config.seed)
         if len(set(group.gather(samples.digest))) > 1:
             raise DataError(
                 "The processes were given different samples. Give each the same data, in the "
@@ -92,6 +100,7 @@ def start_search(
         found = surveyed(heads, source, exact, samples, config.loss)
         if share_extremes(samples, exact, found):
             found = surveyed(heads, source, exact, samples, config.loss)
+        bound_runaways(program, candidates, found, samples)
         yield SearchContext(
             candidates=candidates,
             program=program,
@@ -105,4 +114,5 @@ def start_search(
             memory=memory_bytes(config),
             cached=config.cache,
             group=group,
+            futures=state_gradients(program, found, samples, memory_bytes(config), config.seed),
         )

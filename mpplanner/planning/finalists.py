@@ -13,12 +13,12 @@ from mpplanner.planning.solver.feasibility import keeps
 from mpplanner.planning.solver.formulation import Scores
 from mpplanner.planning.solver.solving import Chosen, Solver
 
-# A uniform plan whose summed score is this many times the solver's is not worth a run.
-_HOPELESS = 2.0
+# A uniform plan with so many times the solver's score is not worth a run, or not a long one.
+_HOPELESS, _UNLIKELY = 2.0, 1.2
 
 
 def choose_finalists(
-    solver: Solver, sensitivities: Sensitivities, count: int, seed: int
+    solver: Solver, sensitivities: Sensitivities, count: int, seed: int, is_brief: bool = False
 ) -> list[Chosen]:
     """The optimum, the optima for reweighted scoring samples, and the best uniform widths."""
     if not solver.formulation.variables:
@@ -34,8 +34,10 @@ def choose_finalists(
             )
             if other.optimal:
                 finalists.setdefault(_key(other.widths), other)
-    uniform = min(_uniform(solver), key=lambda widths: _sum(scores, widths), default=None)
-    if uniform is not None and _sum(scores, uniform) <= _HOPELESS * _sum(scores, first.widths):
+    even = () if solver.formulation.coded else _uniform(solver)
+    uniform = min(even, key=lambda widths: _sum(scores, widths), default=None)
+    most = (_UNLIKELY if is_brief else _HOPELESS) * _sum(scores, first.widths)
+    if uniform is not None and _sum(scores, uniform) <= most:
         finalists.setdefault(_key(uniform), Chosen(uniform, first.optimal))
     return list(finalists.values())
 

@@ -4,55 +4,50 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import torch
 
 from mpplanner._util import cautions
 from mpplanner.device.program import BoundProgram
 from mpplanner.errors import ArgumentError, InfeasibleBudgetError, UndecidedError
-from mpplanner.hardware.choices import Widths
+from mpplanner.graph import ops
+from mpplanner.hardware.choices import CODED_BITS, Widths, is_coded
 from mpplanner.planning import widening
 from mpplanner.planning.context import SearchContext
 from mpplanner.planning.equalization.equalizing import equalized
 from mpplanner.planning.fidelity.causes import explained
-from mpplanner.planning.fidelity.measuring import HeldOut, measure
-from mpplanner.planning.fidelity.result import Explanation, Fidelity
+from mpplanner.planning.fidelity.measuring import measure
+from mpplanner.planning.fidelity.result import Fidelity
 from mpplanner.planning.finalists import choose_finalists
-from mpplanner.planning.refining.walk import refined
+from mpplanner.planning.outcome import Outcome, Status
+from mpplanner.planning.refining.judging import is_better
+from mpplanner.planning.refining.refitting import refitted
 from mpplanner.planning.scoring import cache
 from mpplanner.planning.scoring.assembly import assemble
 from mpplanner.planning.scoring.calibration import Options, calibrate
+from mpplanner.planning.scoring.ladders import Ladder
 from mpplanner.planning.scoring.scores import score
+from mpplanner.planning.shortlisting import shortlisted
 from mpplanner.planning.solver.formulation import Domain, Scores, merged
 from mpplanner.planning.solver.solving import Chosen, Solver
 from mpplanner.resources.pruning import Programs
+from mpplanner.simulation.fast_products import in_bfloat16
+from mpplanner.simulation.quant.coded_model import CodedModel
 from mpplanner.simulation.quant.grid import Quantization
+from mpplanner.simulation.quant.layers import find_layer
 from mpplanner.simulation.quant.modules import QuantizedModel
+from mpplanner.simulation.quant.steps import Stepper
 
 Evaluate = Callable[[torch.nn.Module], float]
 Write = Callable[[Quantization], BoundProgram | None]  # what the device would run
-Status = Literal["optimal", "feasible"]
 
 _FLOAT = Quantization({}, {}, {}, frozenset())
-_BYTES_MEASURED_TOGETHER = 2**29  # models that share one pass of the float model
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    widths: Widths
-    status: Status
-    quantization: Quantization
-    fidelity: Fidelity
-    scores: Scores  # of the choices that were open; they rank widths, and do not predict loss
-    held_out: HeldOut | None = (
-        None  # what `fidelity` was measured with; a plan file does not keep it
-    )
-    explanation: Explanation = field(default_factory=Explanation)
-    warnings: tuple[str, ...] = ()
+_COMPARED_SAMPLES = 4
+_MOST_SPARE_WORK = 2e10  # MACs in measuring a finalist that is unlikely to be better
 
 
 class ScoredModel:
@@ -70,6 +65,7 @@ class ScoredModel:
         with _own_mode():
             self._suspects = widening.suspects(context.candidates, domain)
             self.options, self._found = _findings(context, domain, self._suspects)
+            self._ladders = self._first_rungs()
         self.sensitivities = self._found.of(name for name in domain if len(domain[name]) > 1)
         self._widening: widening.Widening | None = None
         self._fidelities: dict[frozenset[tuple[str, int]], Fidelity] = {}
@@ -84,7 +80,12 @@ class ScoredModel:
             return self._write(assemble(self.context, options, widths))
 
     def opened(self, solver: Solver) -> Solver:
-        """The solver, with wider widths for the tensors that measurement shows to need them."""
+        """The solver, with real candidates for the layers that may be coded, and wider widths for
+        the tensors that measurement shows to need them."""
+        if solver.formulation.coded:
+            with _own_mode():
+                scores = self.sensitivities.scores()
+                solver = shortlisted(solver, self._ladders, scores, self._round)
         if self._widening is None:
             choices = self.context.candidates.choices
             costs = {x: self._found.mean(x, choices[x].base) for x in self._suspects}
@@ -103,39 +104,77 @@ class ScoredModel:
     def widens(self) -> bool:
         return bool(self._widening and self._widening.domain)
 
+    def _first_rungs(self) -> dict[str, Ladder]:
+        """A ladder for each layer that may be coded. It scores that layer's base width too."""
+        found, candidates = self._found, self.context.candidates
+        ladders = {
+            name: Ladder(candidates, stepper, found.channels[name].means(found.evening))
+            for name, stepper in _steppers(self.context, self.options, found.channels).items()
+        }
+        self._found = found.with_scores(
+            {
+                name: {bits: ladder.score(x) for bits, x in self.options.weights[name].items()}
+                for name, ladder in ladders.items()
+            }
+        )
+        return ladders
+
+    def _round(self, listed: Mapping[str, Sequence[float]]) -> tuple[Domain, Scores]:
+        found = {name: self._ladders[name].rounded(widths) for name, widths in listed.items()}
+        weights = {name: {x: each for x, (each, _) in more.items()} for name, more in found.items()}
+        self.options = self.options.with_more(weights)
+        scores = {
+            name: {x: score for x, (_, score) in more.items()} for name, more in found.items()
+        }
+        self._found = self._found.with_scores(scores)
+        self.sensitivities = self._found.of(self.sensitivities.by_sample)
+        domain = {x: tuple(sorted((CODED_BITS, *more), reverse=True)) for x, more in found.items()}
+        return domain, self.sensitivities.scores()
+
     def _solved(self, solvers: Sequence[Solver]) -> list[tuple[Widths, float]]:
         plans = [x.best(self._found.of(x.formulation.variables).scores()) for x in solvers]
         return [(x.widths, x.fidelity.loss) for x in self.outcomes(plans)]
 
     def best(self, solver: Solver) -> Outcome:
         """The finalist that does best on the held-out samples, or by the user's metric."""
-        count, seed = self.context.effort.finalists, self.context.seed
-        solver = self.opened(solver)
-        finalists = choose_finalists(solver, self.sensitivities, count, seed)
+        context, solver = self.context, self.opened(solver)
+        graph = context.program.graph
+        work = len(self.held_out.store) * sum(ops.macs(graph, node) for node in graph.nodes)
+        is_brief = work > _MOST_SPARE_WORK and not self.evaluate
+        count = 1 if is_brief else context.effort.finalists
+        finalists = choose_finalists(solver, self.sensitivities, count, context.seed, is_brief)
         best = min(self.outcomes(finalists), key=self._rank)
+        return self.refined(best, solver)
+
+    def refined(self, plan: Outcome, solver: Solver) -> Outcome:
+        """The plan refitted, if the effort asks for it and that does better within the limits."""
         if not self.context.effort.refines:
-            return best
+            return plan
         with _own_mode():
-            options = refined(self.context, self.options, best.widths, best.scores)
+            weights = refitted(self.context, self.options, plan.widths, self._ladders)
+        by_width = {name: {x.coded.width: x} for name, x in weights.items()}
+        options = replace(self.options, weights=by_width)
+        widths = {**plan.widths, **{name: x.coded.width for name, x in weights.items()}}
         programs = partial(self.program, options=options)  # other codes may compress less
-        if not all(
-            replace(x, meter=x.meter.with_programs(programs)).holds(best.widths)
-            for x in solver.limits
-        ):
-            return best
-        (fidelity,) = self._measured([best.widths], options)
-        tuned = self._outcome(Chosen(best.widths, best.status == "optimal"), options, fidelity)
-        return min(best, tuned, key=self._rank)
+        limits = (replace(x, meter=x.meter.with_programs(programs)) for x in solver.limits)
+        if not all(limit.holds(widths) for limit in limits):
+            return plan
+        (fidelity,) = self._measured([widths], options)
+        found = self._outcome(Chosen(widths, plan.status == "optimal"), options, fidelity)
+        refit, old = ((x.quantization, x.fidelity) for x in (found, plan))
+        with _own_mode():
+            if not is_better(self.held_out, refit, old):
+                return plan
+        self.options = self.options.with_more(options.weights)
+        return found
 
     def outcomes(self, plans: Sequence[Chosen]) -> list[Outcome]:
         """Widths that were measured before are not run again."""
         keys = [frozenset(plan.widths.items()) for plan in plans]
         new = [key for key in dict.fromkeys(keys) if key not in self._fidelities]
-        size = sum(value.nbytes for value in self.context.program.constants.values())
-        step = max(1, _BYTES_MEASURED_TOGETHER // max(1, size))
-        for group in (new[start : start + step] for start in range(0, len(new), step)):
-            fidelities = self._measured([dict(key) for key in group], self.options)
-            self._fidelities.update(zip(group, fidelities, strict=True))
+        if new:
+            fidelities = self._measured([dict(key) for key in new], self.options)
+            self._fidelities.update(zip(new, fidelities, strict=True))
         pairs = zip(plans, keys, strict=True)
         return [self._outcome(plan, self.options, self._fidelities[key]) for plan, key in pairs]
 
@@ -148,17 +187,18 @@ class ScoredModel:
 
     def float_metric(self) -> float | None:
         """What `evaluate` gives the float model."""
-        return self._users_metric(self._model(_FLOAT)) if self.evaluate else None
+        return self._users_metric(_FLOAT) if self.evaluate else None
 
     def _measured(self, plans: Sequence[Widths], options: Options) -> list[Fidelity]:
         with _own_mode():
-            models = [self._model(assemble(self.context, options, widths)) for widths in plans]
+            values = [assemble(self.context, options, widths) for widths in plans]
+            models = [CodedModel(self.held_out.program, each) for each in values]
             fidelities = measure(self.held_out, models, self.context.progress)
         if self.evaluate is None:
             return fidelities
         return [
-            replace(fidelity, metric=self._users_metric(model), float_metric=None)
-            for model, fidelity in zip(models, fidelities, strict=True)
+            replace(fidelity, metric=self._users_metric(each), float_metric=None, evaluated=True)
+            for each, fidelity in zip(values, fidelities, strict=True)
         ]
 
     def _outcome(self, plan: Chosen, options: Options, fidelity: Fidelity) -> Outcome:
@@ -168,11 +208,10 @@ class ScoredModel:
         scores = self.sensitivities.scores()
         return Outcome(plan.widths, status, values, fidelity, scores, self.held_out)
 
-    def _model(self, quantization: Quantization) -> QuantizedModel:
-        return QuantizedModel(self.held_out.program, self.context.signature, quantization)
-
-    def _users_metric(self, model: torch.nn.Module) -> float:
+    def _users_metric(self, quantization: Quantization) -> float:
         assert self.evaluate is not None
+        with _own_mode():
+            model = QuantizedModel(self.held_out.program, self.context.signature, quantization)
         result = self.evaluate(model)
         try:
             return float(result)
@@ -219,6 +258,8 @@ def score_model(
 
     with _own_mode():
         context = equalized(replace(context, affords=affords), goals_with(frozenset()).domain)
+        some = context.exact.of(context.samples.held_out, _COMPARED_SAMPLES)
+        context = replace(context, program=in_bfloat16(context.program, some))
     goals = goals_with(frozenset(context.gains))
     domain = goals.domain
     while True:
@@ -236,10 +277,20 @@ def _findings(context: SearchContext, domain: Domain, suspects: Domain) -> cache
         return found
     options = calibrate(context, {**domain, **suspects})
     variables = {name: widths for name, widths in domain.items() if len(widths) > 1}
-    found = score(context, options, variables | dict(suspects))
+    coded = [name for name, widths in domain.items() if any(map(is_coded, widths))]
+    found = score(context, options, variables | dict(suspects), _steppers(context, options, coded))
     if path is not None:
         cache.write(path, found)
     return found
+
+
+def _steppers(context: SearchContext, options: Options, names: Iterable[str]) -> dict[str, Stepper]:
+    program, choices = context.program, {x.name: x for x in context.candidates.weights}
+    return {
+        name: Stepper(layer, choices[name], program.constants, options.inputs[name])
+        for name in names
+        if (layer := find_layer(program.graph, name))
+    }
 
 
 @contextlib.contextmanager

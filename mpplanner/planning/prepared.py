@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -18,25 +17,30 @@ from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.schema import TargetPlatformCapabilities, with_streamed_input
 from mpplanner.planning.exact.model import ExactModel, NotKeptError, exact_model, is_quantized
-from mpplanner.readers.source import Source
+from mpplanner.planning.exact.storing import flash_excess
+from mpplanner.readers import recurrence
+from mpplanner.readers.adapting import adapted
+from mpplanner.readers.cutting import refused_nodes, unwritable, where_to_cut
+from mpplanner.readers.source import UNPLANNED, Source
 from mpplanner.readers.tflite.reader import TFLiteSource
 from mpplanner.resources.compiling import compiler_for
 from mpplanner.resources.costs import Accounting, CostModel
-from mpplanner.resources.limits import Limit, budget_limits, ceilings, device_limits, ram_of
+from mpplanner.resources.limits import Limit, budget_limits, ceilings, device_limits, file_ceilings
 from mpplanner.resources.meter import Meter, check_streaming
 from mpplanner.resources.modes import file_widths, single_precision
 from mpplanner.resources.pruning import Programs, pruner_for
 from mpplanner.resources.reserves import runtime_reserves
-from mpplanner.resources.striping import takes_stripes
+from mpplanner.resources.striping import beside_stripes, takes_stripes
 from mpplanner.resources.unsupported_ops import UnsupportedOp, find_unsupported
-from mpplanner.resources.utilization import ResourceUtilization, RUTarget
+from mpplanner.resources.usage import Ceilings
+from mpplanner.resources.utilization import ResourceUtilization
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PreparedGraph:
     """The result of `prepare`: pass it in place of the model to any other call.
 
-    `tpc`, `rules`, `accounting` and `batch_size` are public; the other members are internal.
+    `tpc`, `rules`, `accounting`, `batch_size` and `states` are public; the rest is internal.
     """
 
     source: Source
@@ -46,14 +50,22 @@ class PreparedGraph:
     batch_size: int
     gated: frozenset[str] = frozenset()  # the nodes that carry a plan's gains
     keeps_codes: bool = False  # exact mode was asked for
-    exact_ram: float = math.inf  # what `within` found that an exact plan's .tflite file must keep
+    # What `within` found that an exact plan's file must keep.
+    exact_ceilings: Ceilings = field(default_factory=dict)
+    states: Mapping[str, str] = field(default_factory=dict)  # as the user named them
+    is_saved: bool = False  # `source` is in the form that a saved plan states, and stays so
     # Set by `within`. It is no argument, so `replace`, which makes another model, drops it.
     _bounded: Meter | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        if not self.is_saved:
+            object.__setattr__(self, "source", self._adapted(self.source))
         _ = self.candidates  # a wrong rule fails now, not at first use
         if self.tpc.runtime.stream_input and not self.obstacle:
             check_streaming(self.deployed.base)
+
+    def _adapted(self, source: Source) -> Source:
+        return adapted(source, self.states, self.tpc.runtime.export in deployment.BACKENDS)
 
     @property
     def exact(self) -> ExactModel | None:
@@ -66,7 +78,9 @@ class PreparedGraph:
         if not is_wanted or not is_quantized(self.source.graph):
             return None
         try:
-            return exact_model(self.source, self.tpc, self.rules, self.batch_size, self.exact_ram)
+            return exact_model(
+                self.source, self.tpc, self.rules, self.batch_size, self.exact_ceilings, self.states
+            )
         except NotKeptError as error:
             if self.keeps_codes:
                 raise
@@ -78,7 +92,8 @@ class PreparedGraph:
             return self.exact.candidates
         source = self.source
         if self.tpc.runtime.export == "c" and not is_quantized(source.graph):
-            source = source.in_float()  # what a search starts from, and so what has a program
+            plain = source.in_float()  # what a search starts from, and so what has a program
+            source = source if plain is source else self._adapted(plain)
         graph = source.graph
         graph = graph if self.batch_size == 1 else graph.batched(self.batch_size)
         found = find_candidates(graph, self.tpc, self.rules, source.values)
@@ -133,8 +148,15 @@ class PreparedGraph:
         ):
             return None
         if not self.is_finished and any(tensor.stored for tensor in self.graph.tensors.values()):
-            return deployment.obstacle(replace(self, source=self.source.in_float()).candidates)
-        return deployment.obstacle(self.candidates)
+            plain = replace(self, source=self.source.in_float())
+            return unwritable(plain.source, plain.candidates)
+        found = unwritable(self.source, self.candidates)
+        return found and (recurrence.obstacle(self.graph) or found)
+
+    def _where_to_cut(self, gaps: Iterable[UnsupportedOp]) -> str:
+        names = {gap.node for gap in gaps}
+        lacking = [node for node in self.graph.nodes if node.name in names]
+        return where_to_cut(self.source, self.graph, lacking + refused_nodes(self.candidates))
 
     def streaming(self, is_asked: bool = True) -> PreparedGraph:
         return replace(self, tpc=with_streamed_input(self.tpc)) if is_asked else self
@@ -148,12 +170,25 @@ class PreparedGraph:
     ) -> PreparedGraph:
         """With the deployed count told what room it has, and given a plan's `programs`."""
         if self.keeps_codes and takes_stripes(self.tpc):
-            ram, usage = ram_of(self.limits(budget)), self.deployed.measure(self.given_widths)
-            is_roomy = self.exact_ram == math.inf and usage.amount(RUTarget.ACTIVATION) <= ram
-            return self if is_roomy or ram == self.exact_ram else replace(self, exact_ram=ram)
+            most = file_ceilings(self.limits(budget))
+            usage = self.deployed.measure(self.given_widths)
+            is_roomy = not self.exact_ceilings and usage.excess(most) <= 0
+            most = dict(beside_stripes(most, self.tpc, self.deployed.operators))
+            is_same = is_roomy or most == self.exact_ceilings
+            return self if is_same else replace(self, exact_ceilings=most)
         if not self.deployed.heeds_ceilings:
             return self
-        deployed = self.deployed.within(ceilings(self.limits(budget)))
+        limits = self.limits(budget)
+        bound, most = self._told(ceilings(limits), programs), file_ceilings(limits)
+        if not self.exact or self.exact.file or most == self.exact_ceilings:
+            return bound
+        is_short = flash_excess(bound.deployed.measure(self.given_widths), most) > 0
+        if is_short or self.exact_ceilings:
+            return replace(self, exact_ceilings=most)._told(ceilings(limits), programs)
+        return bound
+
+    def _told(self, most: Ceilings, programs: Programs | None) -> PreparedGraph:
+        deployed = self.deployed.within(most)
         deployed = deployed.with_programs(programs) if programs else deployed
         bound = copy.copy(self)  # shares all that has been worked out
         object.__setattr__(bound, "_bounded", deployed)
@@ -182,16 +217,20 @@ class PreparedGraph:
         """Name what would keep a plan off the device, before any time goes into a search."""
         if gaps := self.unsupported_ops(single_precision(self.candidates)):
             lack = f"Target {self.tpc.label} cannot run {first_few(list(map(str, gaps)))}."
+            if self.obstacle and self.obstacle == recurrence.obstacle(self.graph):
+                lack += f" {self.obstacle}"
             if with_device:
                 remedy = "Change the rules for" if self.rules else "Replace"
                 raise TargetError(
                     f"{lack} {remedy} those ops, or plan regardless with device_limits=False "
-                    "(--no-device-limits)."
+                    f"(--no-device-limits).{self._where_to_cut(gaps)}"
                 )
             cautions.warn(
                 f"{lack} The device's limits are off, so the search goes on and can succeed, but "
                 "its verdict is 'unknown': the plan will not run there as it is."
             )
+        for note in (note for note in self.graph.notes if note.startswith(UNPLANNED)):
+            cautions.warn(note)
         if self.obstacle and self.tpc.runtime.export == "c":  # nothing else would run the plan
             raise TargetError(self.obstacle)
         if self.obstacle:

@@ -15,9 +15,13 @@ from mpplanner.hardware.loading import TargetLike, load_tpc
 from mpplanner.hardware.rules import Rule
 from mpplanner.planning.exact.model import is_quantized
 from mpplanner.planning.prepared import PreparedGraph
+from mpplanner.planning.sampling import attach
+from mpplanner.readers.cutting import checked_outputs
 from mpplanner.readers.dispatch import may_be_quantized, read, reshaped
+from mpplanner.readers.first_step import read_with_state
 from mpplanner.readers.input_ranges import input_ranges
 from mpplanner.readers.source import Request, Source
+from mpplanner.readers.states import checked_states
 from mpplanner.resources.costs import Accounting
 from mpplanner.resources.utilization import ResourceUtilization
 from mpplanner.simulation.data.codes import check_not_codes
@@ -25,6 +29,8 @@ from mpplanner.simulation.data.feed import Feed
 
 Shape = Sequence[int]
 InputShapes = Mapping[str, Shape] | Sequence[Shape] | Shape | None
+States = Mapping[str, str] | Mapping[int, str] | None
+Outputs = Sequence[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Setup:
     accounting: Accounting | None
     input_shapes: InputShapes
     batch_size: int | None
+    states: States = None
+    outputs: Outputs = None
 
     @cached_property
     def given(self) -> Mapping[str, Any]:
@@ -61,26 +69,37 @@ class Setup:
                     f"batch_size must be a positive integer, not {self.batch_size!r}."
                 )
             given["batch_size"] = int(self.batch_size)
+        if self.states is not None:
+            given["states"] = checked_states(self.states)
         return given
 
     def settings(self) -> dict[str, Any]:
-        defaults = {"rules": (), "accounting": "deployed", "batch_size": 1}
+        defaults = {"rules": (), "accounting": "deployed", "batch_size": 1, "states": {}}
         return {**defaults, **self.given, "tpc": self.given.get("tpc") or load_tpc()}
 
     def request(self, feed: Feed) -> Request:
-        return Request(feed.first_batch, _shapes(self.input_shapes))
+        shapes, states = _shapes(self.input_shapes), self.given.get("states", {})
+        return Request(feed.first_batch, shapes, states, checked_outputs(self.outputs))
 
     def prepare(self, model: Any, feed: Feed, to_search: bool = False) -> PreparedGraph:
         """A search starts from float values, also where the model's file holds integers."""
+        prepared = self._prepared(model, feed, to_search)
+        if prepared.source.graph.states:  # files then give streams, and nothing for the state
+            attach(feed, prepared.source)
+        return prepared
+
+    def _prepared(self, model: Any, feed: Feed, to_search: bool) -> PreparedGraph:
         request = self.request(feed)
         if not isinstance(model, PreparedGraph):
             settings = self.settings()  # a wrong setting fails before the model is read
-            source = read(model, request)
+            source = read_with_state(model, request)
+            attach(feed, source)
             return PreparedGraph(_in_float(source, feed) if to_search else source, **settings)
         changes = dict(self.given)
-        if request.input_shapes:
+        if request.input_shapes or request.outputs:
             changes["source"] = reshaped(model.source, request)
         source = changes.get("source", model.source)
+        attach(feed, source)
         if to_search and (plain := _in_float(source, feed)) is not source:
             changes["source"] = plain
         return replace(model, **changes) if changes else model
@@ -89,9 +108,10 @@ class Setup:
         """For exact mode. None unless the model's activations are quantized already."""
         request = self.request(Feed(None))
         if isinstance(model, PreparedGraph):
-            if model.keeps_codes and not self.given and not request.input_shapes:
+            is_reread = request.input_shapes or request.outputs
+            if model.keeps_codes and not self.given and not is_reread:
                 return model
-            source = reshaped(model.source, request) if request.input_shapes else model.source
+            source = reshaped(model.source, request) if is_reread else model.source
             prepare = partial(replace, model, **self.given)
         elif may_be_quantized(model):
             prepare = partial(PreparedGraph, **self.settings())

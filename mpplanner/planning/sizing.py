@@ -30,6 +30,7 @@ class LayerRow:
     output_shape: tuple[int, ...]
     weights: tuple[str, ...]
     weight_bits: int | None
+    stored_bits: float | None  # of each weight, where they are entropy-coded
     activation_bits: int | None
     parameters: int  # elements of its constants, after folding
     weight_bytes: int
@@ -167,6 +168,7 @@ def _rows(usage: Usage) -> Iterator[LayerRow]:
             output_shape=graph.tensors[fusion.outputs[0]].shape,
             weights=tuple(weights),
             weight_bits=candidates.device_bits(weights[0], widths) if weights else None,
+            stored_bits=candidates.rate(weights[0], widths) if weights else None,
             activation_bits=candidates.bits(fusion.outputs[0], widths),
             parameters=sum(graph.tensors[name].elements for name in own),
             weight_bytes=int(sum(stored.get(name, 0) for name in own)),

@@ -2,50 +2,30 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mpplanner._util import units
-from mpplanner.errors import ArgumentError, DataError, InfeasibleBudgetError
+from mpplanner.errors import DataError, InfeasibleBudgetError
 from mpplanner.hardware.choices import Widths
+from mpplanner.planning.accuracy import Drop, floor_judgement
 from mpplanner.planning.context import SearchContext
-from mpplanner.planning.pipeline import Outcome, ScoredModel
+from mpplanner.planning.outcome import Outcome
+from mpplanner.planning.pipeline import ScoredModel
 from mpplanner.planning.solver.feasibility import TooCloseError, minimum
 from mpplanner.planning.solver.formulation import Domain, merged
 from mpplanner.planning.solver.goal import Goal
 from mpplanner.resources.meter import Meter
 from mpplanner.resources.pruning import Programs
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
+from mpplanner.simulation.data.real_labels import stacked
 from mpplanner.simulation.data.samples import FEWEST_SAMPLES
 
 _REFINEMENTS = 3
 _ROOM = 2**14  # bytes, for the conversions in a small model
 Point = tuple[float, Outcome]  # a budget on the swept metric, and its plan
-
-
-@dataclass(frozen=True)
-class Drop:
-    """How far the metric may fall below the float model's: by an amount, or by a share of it."""
-
-    amount: float
-    relative: bool
-
-    @classmethod
-    def parse(cls, value: float | str) -> Drop:
-        text = str(value).strip()
-        try:
-            amount = float(text.removesuffix("%"))
-        except ValueError:
-            amount = math.nan
-        if not amount >= 0:
-            raise ArgumentError(f"max_drop {value!r} is not understood. Write '1%' or 0.01.")
-        return cls(amount / 100, True) if text.endswith("%") else cls(amount, False)
-
-    def floor(self, float_metric: float) -> float:
-        return float_metric - self.amount * (abs(float_metric) if self.relative else 1)
 
 
 class Sweep:
@@ -105,24 +85,22 @@ class Sweep:
         for budget in sorted(budgets, reverse=True):
             solver = scored.opened(self.goals[budget].solver)
             chosen = solver.best(scored.sensitivities.scores())
-            distinct[self._identity(budget, chosen.widths)] = (budget, chosen)
-        kept, plans = zip(*distinct.values(), strict=True)
-        return sorted(zip(kept, scored.outcomes(plans), strict=True), key=self._used)
+            distinct[self._identity(budget, chosen.widths)] = (budget, solver, chosen)
+        kept, solvers, plans = zip(*distinct.values(), strict=True)
+        outcomes = map(scored.refined, scored.outcomes(plans), solvers)
+        return sorted(zip(kept, outcomes, strict=True), key=self._used)
 
     def smallest_within(self, scored: ScoredModel, points: list[Point], drop: Drop) -> int | None:
         """The index of the smallest undamaged point within `drop`. Bisection adds to `points`."""
         by_user = scored.float_metric()
-        reference = points[0][1].fidelity.float_metric if by_user is None else by_user
-        if reference is None:
-            raise DataError(
-                "max_drop needs a metric, and this model gives no single class per sample. "
-                "Pass evaluate=."
-            )
 
         def first_within() -> int | None:
-            metrics = (None if x.fidelity.damaged else x.fidelity.metric for _, x in points)
-            floor = drop.floor(reference)
-            return next((i for i, m in enumerate(metrics) if m is not None and m >= floor), None)
+            points[:] = [
+                (budget, replace(x, fidelity=drop.binding(x.fidelity, by_user)))
+                for budget, x in points
+            ]
+            sound = (not x.fidelity.damaged and floor_judgement(x.fidelity)[0] for _, x in points)
+            return next((index for index, is_sound in enumerate(sound) if is_sound), None)
 
         for _ in range(_REFINEMENTS):
             if index := first_within():
@@ -131,9 +109,6 @@ class Sweep:
                 self.add([between])
                 if between in self.goals and self.domain == domain:
                     self._insert(points, self.measure(scored, [between])[0])
-        points[:] = [
-            (b, replace(o, fidelity=replace(o.fidelity, float_metric=reference))) for b, o in points
-        ]
         return first_within()
 
     def _insert(self, points: list[Point], new: Point) -> None:
@@ -158,22 +133,26 @@ class Sweep:
 
 
 def check_labelled(context: SearchContext, drop: Drop) -> None:
-    if drop.amount >= 1 and not drop.relative:
-        raise ArgumentError(
-            f"Accuracy runs from 0 to 1, so max_drop {drop.amount:g} would allow any plan. "
-            f"Write '{drop.amount:g}%'."
-        )
-    labels = context.samples.held_out.labels
+    labels, reals = context.samples.held_out.labels, stacked(context.samples.held_out.real_labels)
     if unusable := context.samples.unusable:
         raise DataError(f"max_drop needs a metric, and the labels give none. {unusable.cause}")
-    if None in labels:
+    if reals is None:
+        drop.check_for_accuracy()
+    if reals is None and None in labels:
         raise DataError(
-            "max_drop needs a metric. Give class labels with the data (y in an .npz, class "
-            "subfolders, or the last item of each batch), or pass evaluate=."
+            "max_drop needs a metric. Give labels with the data (y in an .npz, class "
+            "subfolders, a table's --label-column, or the last item of each batch), or pass "
+            "evaluate= (--metric)."
         )
-    if not context.samples.is_held_out or len(labels) < FEWEST_SAMPLES or len(set(labels)) == 1:
+    if reals is None and not any(head.class_axis for head in context.heads):
+        raise DataError(
+            "max_drop needs a metric, and no output is known to hold class scores. If one does, "
+            "give loss='kl' (--loss kl). Otherwise pass evaluate= (--metric)."
+        )
+    kinds = len(set(labels) if reals is None else np.unique(reals, axis=0))
+    if not context.samples.is_held_out or len(labels) < FEWEST_SAMPLES or kinds == 1:
         raise DataError(
             f"max_drop cannot be judged on {context.samples.different} different sample(s), with "
-            f"{len(set(labels))} class(es) in the quarter that is held out. Give at least "
-            f"{4 * FEWEST_SAMPLES}, each once and from every class, or pass evaluate=."
+            f"{kinds} different label(s) in the quarter that is held out. Give at least "
+            f"{4 * FEWEST_SAMPLES}, each once and from every class, or pass evaluate= (--metric)."
         )

@@ -2,52 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 
 from mpplanner._util import cautions
 from mpplanner.errors import DataError, ModelError
-from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.hardware.choices import Candidates
 from mpplanner.planning.config import SearchConfig, sample_limit
 from mpplanner.planning.fidelity.measuring import HeldOut, float_outputs, measure
 from mpplanner.planning.fidelity.objective import find_heads
 from mpplanner.planning.fidelity.result import Explanation, Fidelity
 from mpplanner.planning.fidelity.surveying import surveyed
-from mpplanner.planning.pipeline import Outcome
+from mpplanner.planning.outcome import Outcome
+from mpplanner.planning.sampling import attach
 from mpplanner.readers.source import Source
 from mpplanner.simulation.data.feed import Feed
-from mpplanner.simulation.data.samples import collect
 from mpplanner.simulation.quant.biases import with_integer_biases
+from mpplanner.simulation.quant.coded_model import CodedModel
 from mpplanner.simulation.quant.modules import QuantizedModel
+from mpplanner.simulation.quant.recoding import requantized
+from mpplanner.simulation.stream_samples import gather_samples
+
+_SPARE = (0, 0.005, 0.02)  # of each layer's bytes; a compiler may pack the new codes less well
 
 
 def tuned_outcome(
     source: Source,
-    tpc: TargetPlatformCapabilities,
+    candidates: Candidates,
     outcome: Outcome,
     module: torch.nn.Module,
     data_gen: Any,
+    fits: Callable[[Outcome], bool],
 ) -> Outcome:
-    values = module.tuned(outcome.quantization) if isinstance(module, QuantizedModel) else None
-    if values is None:
+    """Coded weights are made to take no more than they took, or less until the plan `fits`."""
+    is_ours = isinstance(module, QuantizedModel) and module.is_from(outcome.quantization)
+    if not is_ours:
         raise ModelError("This module is not from this plan. Tune its `apply(trainable=True)`.")
     if not all(parameter.isfinite().all() for parameter in module.parameters()):
         raise ModelError("The tuned module holds NaN or infinity. Tune with a lower learning rate.")
+    for spare in _SPARE:
+        values = cast(QuantizedModel, module).tuned(partial(requantized, candidates, spare=spare))
+        rates = {name: coded.rate for name, coded in values.weights.items() if coded.rate}
+        widths = {**outcome.widths, **rates}
+        if not rates or fits(replace(outcome, widths=widths, quantization=values)):
+            break
     held_out = outcome.held_out if data_gen is None else _new_bench(source, outcome, data_gen)
     if held_out is None:
         raise DataError("A loaded plan has no samples to measure the tuned one on. Pass data_gen.")
-    values = with_integer_biases(held_out.program, values) if tpc.storage.integer_bias else values
+    if candidates.tpc.storage.integer_bias:
+        values = with_integer_biases(held_out.program, values)
     both = (outcome.quantization, values)
     with torch.no_grad():
-        old, new = measure(
-            held_out, [QuantizedModel(held_out.program, source.signature, x) for x in both]
-        )
+        old, new = measure(held_out, [CodedModel(held_out.program, x) for x in both])
     _warn_if_worse(old, new)
     is_alike = new.worst_output == outcome.fidelity.worst_output
     why = replace(outcome.explanation, error_after=None) if is_alike else Explanation()
-    return replace(outcome, quantization=values, fidelity=new, held_out=held_out, explanation=why)
+    outcome = replace(outcome, widths=widths, quantization=values)
+    return replace(outcome, fidelity=new, held_out=held_out, explanation=why)
 
 
 def _warn_if_worse(old: Fidelity, new: Fidelity) -> None:
@@ -61,9 +76,10 @@ def _warn_if_worse(old: Fidelity, new: Fidelity) -> None:
 
 def _new_bench(source: Source, outcome: Outcome, data_gen: Any) -> HeldOut:
     program, most = source.program().to("cpu"), sample_limit(SearchConfig())
-    samples = collect(Feed(data_gen, most).batches(source.signature), program.graph, most, 0)
+    attach(feed := Feed(data_gen, most), source)
+    samples = gather_samples(feed, source.signature, program, most, 0)
     loss = outcome.fidelity.loss_name
     loss = loss if loss in ("kl", "mse") else "auto"
     exact = float_outputs(program, heads := find_heads(program.graph, loss))
     heads = surveyed(heads, source, exact, samples, loss)
-    return HeldOut(exact, heads, samples.held_out, samples.is_held_out)
+    return HeldOut(exact, heads, samples.held_out, samples.is_held_out, samples.origin)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from mpplanner.graph import ops
-from mpplanner.hardware.choices import Widths
+from mpplanner.hardware.choices import Widths, width_text
+from mpplanner.planning.accuracy import floor_judgement
 from mpplanner.planning.fidelity.result import Explanation, Fidelity
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.solver.shortfall import too_close
@@ -41,11 +42,26 @@ def doubt(prepared: PreparedGraph, limits: Sequence[Limit], widths: Widths) -> s
     if unknown and any(limit.metric in (RUTarget.BOPS, RUTarget.LATENCY) for limit in limits):
         return f"The arithmetic of `{unknown[0].name}` is not known, so it is not counted."
     for limit in limits:
-        least, most = limit.bounds(widths)
-        is_estimate = limit.meter.compiler and not limit.meter.measure(widths).compilation
-        if is_estimate and least <= limit.amount < most:
-            return too_close(limit, widths)
+        if limit.meter.compiler and not limit.meter.measure(widths).compilation:
+            least, most = limit.bounds(widths)
+            if least <= limit.amount < most:
+                return too_close(limit, widths)
     return None
+
+
+def with_fidelity(
+    fit: tuple[str, str], fidelity: Fidelity, explanation: Explanation
+) -> tuple[str, str]:
+    """A plan's verdict and its reason, from those that its size alone gives."""
+    (verdict, reason), (holds, floor) = fit, floor_judgement(fidelity)
+    ruin = damage(fidelity, explanation)
+    if fidelity.synthetic:
+        ruin = ruin and f"{ruin} The samples were made up."
+        reason += " The samples were made up, so fidelity on real data is not checked."
+    if holds and not ruin:
+        return verdict, f"{reason} {floor}".strip()
+    faults = (ruin, None if holds else floor, None if verdict == "fits" else reason)
+    return "damaged", " ".join(filter(None, faults))
 
 
 def damage(fidelity: Fidelity, explanation: Explanation) -> str | None:
@@ -56,7 +72,7 @@ def damage(fidelity: Fidelity, explanation: Explanation) -> str | None:
     text = f"Output `{worst}` is ruined: its error is {fidelity.outputs[worst]:.2f} of its spread."
     if others:
         text += f" So {'are' if others[1:] else 'is'} {', '.join(f'`{x}`' for x in others)}."
-    if causes := [f"`{x.tensor}` at {x.bits} bits" for x in explanation.causes]:
+    if causes := [f"`{x.tensor}` at {width_text(x.bits)}" for x in explanation.causes]:
         text += f" It comes above all from {', '.join(causes[:3])}."
     return text
 

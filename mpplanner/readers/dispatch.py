@@ -13,26 +13,31 @@ from mpplanner._util import bounds
 from mpplanner.errors import ModelError
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node
+from mpplanner.readers.rewritten import as_read
 from mpplanner.readers.source import Request, Source
 
 _ACCEPTED = "an nn.Module, an ExportedProgram, an ONNX ModelProto, or a .pt2, .onnx or .tflite file"
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+_KERAS = (".keras", ".h5", ".hdf5")
 
 
 def read(model: Any, request: Request, example: Any = None) -> Source:
     """`example` is an earlier source's `example()`, which then stands in for the request."""
+    if example is not None:
+        request = replace(request, outputs=tuple(example.get("outputs", ())))
     source = _read(model, request, example)
     _check(source.graph)
     return source
 
 
 def reshaped(source: Source, request: Request) -> Source:
-    """The same model at the request's input shapes. Inputs that it leaves out keep theirs."""
-    graph = source.graph
+    """The same model at the request's input shapes and outputs. What it leaves out stays."""
+    graph = as_read(source).graph
     names: dict[str | int, str] = dict(enumerate(graph.inputs))
     shapes: dict[str | int, tuple[int, ...]] = {x: graph.tensors[x].shape for x in graph.inputs}
     shapes |= {names.get(key, str(key)): shape for key, shape in request.input_shapes.items()}
-    return read(source.original(), replace(request, input_shapes=shapes))
+    outputs = request.outputs or source.cut
+    return read(source.original(), replace(request, input_shapes=shapes, outputs=outputs))
 
 
 def _read(model: Any, request: Request, example: Any) -> Source:
@@ -67,6 +72,8 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def _read_file(path: Path, request: Request, example: Any) -> Source:
     suffix = path.suffix.lower()
+    if (suffix in _KERAS and path.exists()) or os.path.isfile(path / "saved_model.pb"):
+        raise ModelError(_keras_advice(path))
     if os.path.isdir(path):
         raise ModelError(
             f"{path} is a folder. Pass {_ACCEPTED} (on the command line, also hf:FOLDER)."
@@ -96,6 +103,20 @@ def _read_file(path: Path, request: Request, example: Any) -> Source:
             f"it (on the command line: package.module:factory --checkpoint {path.name})."
         )
     raise ModelError(f"{path} is of no known kind. Pass {_ACCEPTED}.")
+
+
+def _keras_advice(path: Path) -> str:
+    load = f"from_saved_model({str(path)!r})"
+    if path.suffix.lower() in _KERAS:
+        load = f"from_keras_model(tf.keras.models.load_model({str(path)!r}, compile=False))"
+    converted = str(path.absolute().with_suffix(".tflite").name)
+    return (
+        f"{path} is a Keras or TensorFlow model. Convert it where you trained it, and pass "
+        f"{converted}:\n"
+        "import tensorflow as tf\n"
+        f"converter = tf.lite.TFLiteConverter.{load}\n"
+        f"open({converted!r}, 'wb').write(converter.convert())"
+    )
 
 
 def _check(graph: Graph) -> None:

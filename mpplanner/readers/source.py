@@ -16,18 +16,25 @@ if TYPE_CHECKING:
     from mpplanner.simulation.program import Program
 
 
+UNPLANNED = "Some weights are not planned."  # begins a note that a search also warns of
+
+
 class ShapesNeededError(DataError):
     """Neither the model nor the caller says what shape an input has."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the caller knows about the model's inputs."""
+    """What the caller knows about the model's inputs and outputs."""
 
     # The first batch of the user's data bound to a signature, or None when there is no data.
     first_batch: Callable[[Signature], Batch | None] = lambda signature: None
     # Shapes by input name, or by position. Their sample axis may have any length.
     input_shapes: Mapping[str | int, tuple[int, ...]] = field(default_factory=dict)
+    # Outputs that the caller feeds back, each with its input, whose shape may go without saying.
+    states: Mapping[str, str] = field(default_factory=dict)
+    # The tensors at which the model is cut. If there are none, it is whole.
+    outputs: tuple[str, ...] = ()
 
 
 class Source(Protocol):
@@ -38,6 +45,10 @@ class Source(Protocol):
 
     @property
     def signature(self) -> Signature: ...
+
+    @property
+    def cut(self) -> tuple[str, ...]:
+        """The `outputs` of the request that it was read with."""
 
     def program(self) -> Program:
         """The runnable form. Raises ModelError, naming the node, if an op cannot be run."""

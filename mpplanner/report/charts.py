@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from mpplanner._util import units
 from mpplanner._util.text import one_line
+from mpplanner.hardware.choices import is_coded, width_text
 from mpplanner.report.names import shortener
 from mpplanner.report.report_input import Record
 from mpplanner.report.svg import Axis, Plot, linear_axis, log_axis, si
@@ -112,20 +113,26 @@ def _arena(document: Record) -> Chart | None:
 def _widths(layers: Sequence[Record], kind: str) -> Chart | None:
     if kind == "weight":
         layers = [layer for layer in layers if layer["weights"]]
-    widths = [layer[f"{kind}_bits"] or 0 for layer in layers]
+    widths = [
+        (kind == "weight" and layer["stored_bits"]) or layer[f"{kind}_bits"] or 0
+        for layer in layers
+    ]
+    has_coded = any(map(is_coded, widths))
     if not any(widths):
         return None
     scores = [layer[f"{kind}_sensitivity"] for layer in layers]
     x = _index_axis(len(layers), "Layers with weights" if kind == "weight" else "Layer")
-    ticks = [(float(bits), str(bits)) for bits in sorted({0, *widths})]
+    marks = range(0, int(max(8, *widths)) + 1, 2) if has_coded else sorted({0, *widths})
+    ticks = [(float(bits), str(bits)) for bits in marks]
     is_scored = any(scores)
     upper_x = replace(x, ticks=(), title="") if is_scored else x
     plot = Plot(upper_x, Axis(0, max(8, *widths), ticks, "Bits"), 90 if len(ticks) > 2 else 36)
     names = [_name(layer["name"]) for layer in layers]
-    tips = [f"{name}: {bits} bits" for name, bits in zip(names, widths, strict=True)]
+    tips = [f"{name}: {width_text(bits)}" for name, bits in zip(names, widths, strict=True)]
     _bars(plot, [(bits, "c0") for bits in widths], tips)
     title, plots = f"{_KINDS[kind]}: widths", [plot.render(f"The width of {_KINDS[kind].lower()}")]
     caption = "A gap is a tensor that is not quantized. " * (not all(widths))
+    caption += "A coded weight shows the bits that it takes in flash, with its table. " * has_coded
     if not is_scored:
         return Chart(title, caption + "No search has scored these.", plots)
     y = log_axis([score for score in scores if score], "{:g}".format, "Sensitivity")
@@ -135,7 +142,8 @@ def _widths(layers: Sequence[Record], kind: str) -> Chart | None:
             tip = f"{names[index]}: {score:.2g}" if len(layers) <= _FEW else ""
             plot.dot(index, score, "c2", tip, radius=4 if len(layers) <= 80 else 2)
     caption += (
-        "Sensitivity is the score at the narrowest width, over the highest such score. "
+        f"Sensitivity is the score at {'8 bits' if has_coded else 'the narrowest width'}, "
+        "over the highest such score. "
         "It ranks layers, and does not predict accuracy."
     )
     return Chart(f"{title} and sensitivity", caption, [*plots, plot.render("Sensitivity by layer")])

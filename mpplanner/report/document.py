@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from mpplanner._util import version
 from mpplanner._util.text import finite
-from mpplanner.errors import MPPlannerError
+from mpplanner.planning.accuracy import floor_judgement
 from mpplanner.report.layers import describe_layers, find_hotspots
 from mpplanner.report.mending import worst_output
 from mpplanner.report.report_input import Record, ReportInput
@@ -18,7 +18,6 @@ from mpplanner.resources.utilization import METRICS, BitwidthMode, RUTarget, amo
 
 VERSION = 1
 
-_BEST_FIRST = ("fits", "needs_mixed_precision", "unknown", "infeasible", "refused")
 _MODES = {
     "float": BitwidthMode.Float,
     "8bit": BitwidthMode.Q8Bit,
@@ -28,7 +27,7 @@ _MODES = {
 }
 
 
-def _heading(kind: str, model: str) -> Record:
+def heading(kind: str, model: str) -> Record:
     return {
         "format": "mpplanner-report",
         "version": VERSION,
@@ -45,7 +44,7 @@ def build_document(sized: ReportInput, advice: Sequence[Record] | None = None) -
     layers, modules = describe_layers(sized)
     verdict, reason = sized.verdict
     frozen = sum(parameter.elements for parameter in graph.parameters if not parameter.trainable)
-    document = _heading("plan" if sized.is_plan else "analysis", sizing.model) | {
+    document = heading("plan" if sized.is_plan else "analysis", sizing.model) | {
         "target": sizing.target,
         "target_description": prepared.tpc.description,
         "accounting": sizing.accounting,
@@ -58,6 +57,8 @@ def build_document(sized: ReportInput, advice: Sequence[Record] | None = None) -
         "warnings": sizing.warnings,
         "status": sized.status,
         "fidelity": sized.fidelity and asdict(sized.fidelity),
+        "accuracy": sized.accuracy,
+        "baseline": sized.baseline,
         "parameters": sizing.parameters,
         "trainable": sizing.parameters - frozen,
         "frozen": frozen,
@@ -219,40 +220,7 @@ def _frontier(sized: ReportInput) -> Record | None:
     points = [
         {"used": amount[metric], "latency": point[0].latency, "reported": point == own}
         | asdict(point[1])
+        | {"within_drop": floor_judgement(point[1])[0]}
         for amount, point in zip(used, sized.frontier, strict=True)
     ]
     return {"metric": METRICS[metric].field, "points": points}
-
-
-def compare(results: Mapping[str, ReportInput | MPPlannerError]) -> Record:
-    """The document for one model against several targets.
-
-    A target that refused the rules or the budget has its error. At least one did not.
-    The verdict is the best among the targets that set a limit, since any model fits the others.
-    """
-    sizings = [result.sizing for result in results.values() if isinstance(result, ReportInput)]
-    sizing = sizings[0]
-    targets = [{"target": name} | _entry(result) for name, result in results.items()]
-    targets.sort(key=lambda entry: (not entry["limited"], _BEST_FIRST.index(entry["verdict"])))
-    return _heading("comparison", sizing.model) | {
-        "accounting": sizing.accounting,
-        "parameters": sizing.parameters,
-        "macs": sizing.macs,
-        "verdict": targets[0]["verdict"],
-        "warnings": list(dict.fromkeys(text for each in sizings for text in each.warnings)),
-        "targets": targets,
-    }
-
-
-def _entry(result: ReportInput | MPPlannerError) -> Record:
-    if not isinstance(result, ReportInput):
-        return {"verdict": "refused", "limited": False, "reason": str(result)}
-    sizing, (verdict, reason) = result.sizing, result.verdict
-    return {
-        "verdict": verdict,
-        "limited": bool(result.limits),
-        **sizing.resource_utilization.to_dict(),
-        **{pool: sizing.device.get(pool) for pool in ("flash", "ram", "shared")},
-        "exact": sizing.exact,
-        "reason": reason,
-    }

@@ -12,7 +12,7 @@ from itertools import accumulate
 from mpplanner.device.candidates import find_candidates
 from mpplanner.graph import ops
 from mpplanner.graph.model import Parameter
-from mpplanner.hardware.choices import Choice
+from mpplanner.hardware.choices import CODED_BITS, Choice, is_coded
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.planning.sizing import LayerRow
 from mpplanner.report.report_input import Record, ReportInput
@@ -113,12 +113,16 @@ class _Describer:
         return self.sensitivities.get(choice.name) if choice else None
 
     def _relative_scores(self, choices: Sequence[Choice]) -> dict[str, float]:
-        """Each score at its narrowest width, over the highest such score."""
-        scores = self.sized.scores
+        """Each score at its narrowest width, over the highest such score. Each coded layer is
+        scored only near its own width, so where there are any, all are compared at 8 bits."""
+        scores = {x.name: self.sized.scores[x.name] for x in choices if x.name in self.sized.scores}
+        if any(is_coded(width) for own in scores.values() for width in own):
+            scores = {
+                x: {CODED_BITS: own[CODED_BITS]} for x, own in scores.items() if CODED_BITS in own
+            }
         worst = {
-            choice.name: max(filter(math.isfinite, scores[choice.name].values()), default=0)
-            for choice in choices
-            if choice.name in scores
+            name: max(filter(math.isfinite, own.values()), default=0)
+            for name, own in scores.items()
         }
         highest = max(worst.values(), default=0) or 1
         return {name: score / highest for name, score in worst.items()}

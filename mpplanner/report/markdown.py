@@ -6,30 +6,45 @@ import re
 from collections.abc import Iterable, Iterator
 
 from mpplanner.report import prose
-from mpplanner.report.page import Fact, make_page
+from mpplanner.report.page import Fact, Page, make_page
 from mpplanner.report.report_input import Record
 from mpplanner.report.tables import Table
 
 # An underscore inside a word is no markup; "www." and "://" would start a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _QUOTED = re.compile(r"(?<!`)(`[^`]+`)(?!`)")
+_UNFOLDED = ("top1", "rmse", "metric", "warning", "unsupported")
 
 
 def render(document: Record) -> str:
+    """Against a baseline it is a pull request's comment: the changes, with the rest folded away."""
     page = make_page(document)
-    blocks = [
-        f"# {_escape(page.title)}",
-        _escape(page.subtitle),
-        f"**Verdict: {page.verdict}.** {_sentence(page.reason)}",
-        _bullets([*page.lead, *prose.summary(page), *page.cautions]),
-    ]
-    if page.tips is not None:
-        blocks += ["## Advice", "" if page.tips else prose.NO_ADVICE]
-        for tip in page.tips:
-            blocks += [f"### {_escape(tip.title)}", _bullets(prose.details(tip))]
-    for table in sorted(page.tables, key=lambda table: table.key == "layers"):
-        blocks += [f"## {table.title}", table.note, "\n".join(_table(table))]
+    heading = "###" if page.changes else "#"
+    verdict = f"**Verdict: {page.verdict}.** {_sentence(page.reason)}"
+    blocks = [f"{heading} {_escape(page.title)}", _escape(page.subtitle), verdict]
+    facts = [*page.lead, *prose.summary(page), *page.cautions]
+    if page.changes:
+        for table in page.changes:
+            blocks += [table.note, "\n".join(_table(table))]
+        blocks += [
+            _bullets(fact for fact in facts if fact.key in _UNFOLDED),
+            "<details><summary>Details and advice</summary>",
+            _bullets(fact for fact in facts if fact.key not in _UNFOLDED),
+            *_advice(page, "###"),
+            "</details>",
+        ]
+    else:
+        blocks += [_bullets(facts), *_advice(page, "##")]
+        for table in sorted(page.tables, key=lambda table: table.key == "layers"):
+            blocks += [f"## {table.title}", table.note, "\n".join(_table(table))]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _advice(page: Page, heading: str) -> Iterator[str]:
+    if page.tips is not None:
+        yield from (f"{heading} Advice", "" if page.tips else prose.NO_ADVICE)
+        for tip in page.tips:
+            yield from (f"{heading}# {_escape(tip.title)}", _bullets(prose.details(tip)))
 
 
 def _escape(text: str) -> str:

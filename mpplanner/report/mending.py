@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 
+from mpplanner.device.candidates import find_candidates
 from mpplanner.errors import TargetError
 from mpplanner.hardware.choices import WeightChoice, Widths
 from mpplanner.hardware.rules import Rule
-from mpplanner.planning.fidelity.result import needs_remedy
+from mpplanner.planning.accuracy import needs_remedy
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.report.report_input import Record, ReportInput
 from mpplanner.resources.utilization import METRICS, ResourceUtilization, RUTarget
@@ -55,7 +56,7 @@ def carried(subject: ReportInput, prepared: PreparedGraph) -> Widths:
     """What `size` would count there; for a plan, its own widths wherever they are still open."""
     widths = dict(prepared.given_widths)
     for name, choice in prepared.candidates.choices.items():
-        if subject.is_plan and subject.widths.get(name) in choice.bits:
+        if subject.is_plan and choice.allows(subject.widths.get(name, 0)):
             widths[name] = subject.widths[name]
     return widths
 
@@ -69,6 +70,7 @@ def remedy_for(subject: ReportInput) -> Remedy | None:
         prepared = replace(given, rules=(*rules, *given.rules))
     except TargetError:  # they contradict the user's other rules
         return None
+    prepared = prepared.within(subject.sizing.budget)  # which may run it by rows
     widths = carried(subject, prepared)
     widths = widths if prepared.candidates.is_legal(widths) else prepared.given_widths
     budgets = (x for x in prepared.limits(subject.sizing.budget) if x.memory is None)
@@ -99,4 +101,13 @@ def worst_output(subject: ReportInput) -> Record | None:
         "flags": remedy.flags if remedy else [],
         "exceeds": [x.memory for x in limits if remedy and not x.holds(remedy.widths)],
         "error_after": explanation.error_after if remedy else None,
+        "lacks_16_bits": bool(fidelity.damaged) and _lacks_16_bits(subject),
     }
+
+
+def _lacks_16_bits(subject: ReportInput) -> bool:
+    """Whether the target denies them to an activation among the causes. Rules do not count."""
+    given = subject.prepared.candidates
+    offered = find_candidates(given.graph, given.tpc, (), given.values).choices
+    causes = (x.tensor for x in subject.explanation.causes if x.kind == "activation")
+    return any(max(offered[name].bits) < 16 for name in causes if name in offered)

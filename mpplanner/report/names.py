@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 _HEAD, _TAIL = 36, 11
+# What lowering adds to a name, as in "conv (rows 0:8 for add) (stripe 2)".
+_ADDITION = re.compile(r"( \(| for |\))")
 
 
 def shortener(names: Iterable[str]) -> Callable[[str], str]:
@@ -14,14 +16,14 @@ def shortener(names: Iterable[str]) -> Callable[[str], str]:
 
     A name is kept whole if its glob would match another of `names`.
     """
-    counts = Counter(map(_glob, set(names)))
+    counts = Counter(map(_glob, {part for name in names for part in _ADDITION.split(name)}))
 
-    def shorten(name: str) -> str:
+    def short(name: str) -> str:
         glob = _glob(name)
         is_safe = counts[glob] <= 1 and "[" not in glob
         return glob if is_safe and len(name) > _HEAD + _TAIL + 9 else name
 
-    return shorten
+    return lambda name: "".join(map(short, _ADDITION.split(name)))
 
 
 def abridged(sentence: str, shorten: Callable[[str], str]) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from mpplanner._util import units
 from mpplanner._util.text import one_line
+from mpplanner.hardware.choices import width_text
 from mpplanner.report import tables
+from mpplanner.report.growth import growth_tables
 from mpplanner.report.names import abridged, shortener
 from mpplanner.report.report_input import Record
 from mpplanner.report.tables import BY_FIELD, Shorten, Table
@@ -19,6 +22,16 @@ _NOUNS = {
     "activation_memory": "activations",
     "bops": "arithmetic",
     "latency": "latency",
+}
+_ENGINES = {
+    "integer_reference": "by the file's own integer arithmetic",
+    "onnxruntime": "as ONNX Runtime runs the file",
+    "pytorch": "as PyTorch runs the model",
+}
+_GRADES: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "top1": ("Accuracy", "{:.1%}".format),
+    "rmse": ("RMS error", tables.figures),
+    "metric": ("Your metric", "{:.4g}".format),
 }
 
 
@@ -66,6 +79,7 @@ class Page:
     cautions: Sequence[Fact] = ()
     tips: Sequence[Tip] | None = None
     tables: Sequence[Table] = ()
+    changes: Sequence[Table] = ()  # since a baseline
 
 
 def make_page(document: Record, brief: bool = False) -> Page:
@@ -98,25 +112,33 @@ def make_page(document: Record, brief: bool = False) -> Page:
         cautions=list(_cautions(document, shorten)),
         tips=None
         if advice is None
-        else [_tip(item, document["verdict"] in ("fits", "damaged")) for item in advice],
+        else [_tip(item, document["verdict"] in ("fits", "damaged", "grew")) for item in advice],
         tables=listed,
+        changes=list(growth_tables(document, shorten)) if document["baseline"] else [],
     )
 
 
 def _comparison(document: Record) -> Page:
-    targets = document["targets"]
-    limited = [entry["verdict"] for entry in targets if entry["limited"]]
+    targets, is_one = document["targets"], len(document["models"]) == 1
+    names = ", ".join(dict.fromkeys(entry["target"] for entry in targets))
+    counts = f"{document['parameters']:,} parameters, {document['macs']:,} MACs, " if is_one else ""
     return Page(
-        title=one_line(f"{document['model']} on every target"),
-        subtitle=f"{document['parameters']:,} parameters, {document['macs']:,} MACs, "
-        f"{document['accounting']} accounting",
+        title=one_line(
+            f"{document['model']} on {'every target' if document['every_target'] else names}"
+        ),
+        subtitle=f"{counts}{document['accounting']} accounting",
         verdict=document["verdict"].replace("_", " "),
-        reason=f"At its base widths it fits {limited.count('fits')} of the {len(limited)} targets "
-        "on which a limit applies.",
+        reason=document["reason"],
         cautions=[
             *_warnings(document),
             *(
-                Fact("target", entry["target"], one_line(abridged(entry["reason"], shortener(()))))
+                Fact(
+                    "target",
+                    one_line(
+                        entry["target"] if is_one else f"{entry['model']} on {entry['target']}"
+                    ),
+                    one_line(abridged(entry["reason"], shortener(()))),
+                )
                 for entry in targets
                 if entry["verdict"] != "fits"
             ),
@@ -168,7 +190,8 @@ def _worst_output(document: Record, shorten: Shorten) -> Iterator[Fact]:
     text = f"`{shorten(worst['name'])}`, with an error of {error} of its spread"
     yield Fact("worst", "Worst output", one_line(text), f"error of {error}")
     causes = [
-        f"`{shorten(x['tensor'])}` at {x['bits']} bits ({x['share']:.0%})" for x in worst["causes"]
+        f"`{shorten(x['tensor'])}` at {width_text(x['bits'])} ({x['share']:.0%})"
+        for x in worst["causes"]
     ]
     if causes:
         yield Fact("causes", "Its main causes", one_line(", ".join(causes)))
@@ -180,10 +203,9 @@ def _worst_output(document: Record, shorten: Shorten) -> Iterator[Fact]:
         label = "To mend it" if worst["damaged"] else "To lower it"
         yield Fact("mend", label, f"{text}:", command=one_line(shlex.join(worst["flags"])))
     elif worst["damaged"] and causes:
-        text = (
-            "No wider width on this target was found to help enough. Use a target with "
-            "16 bits, bring the model's channels to like ranges, or fine-tune the plan."
-        )
+        text = "No wider width on this target was found to help enough. "
+        text += "Use a target with 16 bits, bring" if worst["lacks_16_bits"] else "Bring"
+        text += " the model's channels to like ranges, or fine-tune the plan."
         yield Fact("mend", "To mend it", text)
 
 
@@ -193,22 +215,39 @@ def _warnings(document: Record) -> Iterator[Fact]:
 
 def _fidelity(document: Record) -> Iterator[Fact]:
     fidelity = document["fidelity"]
+    if document["accuracy"]:
+        yield from _as_it_stands(document)
+        return
     if fidelity is None:
-        yield Fact("fidelity", "Accuracy", "Not measured. A search on sample data measures it.")
+        yield Fact(
+            "fidelity",
+            "Accuracy",
+            "Not measured. A search measures it, as does `size` with labelled --data.",
+        )
         return
 
     def figure(key: str, form: str) -> str:
         return "not a number" if fidelity[key] is None else format(fidelity[key], form)
 
     samples = f"{fidelity['samples']:,} {'held-out' if fidelity['held_out'] else 'calibration'}"
+    if fidelity["synthetic"]:
+        samples = f"{fidelity['samples']:,} made-up"
     agreement = "top-1 agreement" if fidelity["loss_name"] == "kl" else "agreement"
-    if fidelity["float_metric"] is not None:
+    if tables.is_accuracy(fidelity):
         accuracy = figure("metric", ".1%")
         text = f"{accuracy} on {samples} samples (float: {figure('float_metric', '.1%')})"
         yield Fact("metric", "Accuracy", text, accuracy)
-    elif fidelity["metric"] is not None:
+    elif fidelity["evaluated"] or fidelity["metric"] is not None:
         metric = figure("metric", ".4g")
-        yield Fact("metric", "Your metric", f"{metric}, as `evaluate` measured it", metric)
+        text = f"{metric}, as your function measured it"
+        text += f" (float: {figure('float_metric', '.4g')})" * (
+            fidelity["float_metric"] is not None
+        )
+        yield Fact("metric", "Your metric", text, metric)
+    if fidelity["rmse"]:
+        own, exact = (tables.figures(fidelity[key]) for key in ("rmse", "float_rmse"))
+        text = f"{own} in the labels' units, on {samples} samples (float: {exact})"
+        yield Fact("rmse", "RMS error", text, own)
     if fidelity["loss_name"] == "exact":
         text = "exact, with every code and scale of the source. It was not compared with float"
         yield Fact("fidelity", "Fidelity", text, "exact")
@@ -218,6 +257,20 @@ def _fidelity(document: Record) -> Iterator[Fact]:
         f"{figure('loss', '.4g')}, on {samples} samples"
     )
     yield Fact("fidelity", "Fidelity", text, figure("agreement", ".1%"))
+    if fidelity["data"]:
+        yield Fact("data", "Samples", one_line(fidelity["data"]))
+
+
+def _as_it_stands(document: Record) -> Iterator[Fact]:
+    grade, earlier = document["accuracy"], (document["baseline"] or {}).get("accuracy") or {}
+    how = _ENGINES[grade["engine"]]
+    how += "" if grade["quantized"] else ". That is in float: a search measures it quantized"
+    for key, (label, show) in _GRADES.items():
+        if grade[key] is not None:
+            text = show(grade[key]) + " in the labels' units" * (key == "rmse")
+            text += "" if earlier.get(key) is None else f" (baseline: {show(earlier[key])})"
+            text += "" if key == "metric" else f" on {grade['samples']:,} samples"
+            yield Fact(key, label, f"{text}, {how}", show(grade[key]))
 
 
 def _dropped(layers: Sequence[Record]) -> Iterator[Fact]:
@@ -255,7 +308,7 @@ def _memory_facts(document: Record, shorten: Shorten) -> Iterator[Fact]:
     text = f"{units.show(peak['bytes'], units.BYTES)} at {one_line(shorten(peak['layer']))}"
     if peak["lower_bound"] < peak["bytes"]:
         text += f"; no order needs less than {peak['lower_bound']:,} B"
-    yield Fact("peak", "Largest cut", text)
+    yield Fact("peak", "Largest cut" + ", estimated" * document["compiled"], text)
     if document["status"] and document["fidelity"]["loss_name"] != "exact":
         meaning = {
             "optimal": "the solver proved the widths best for their scores",
@@ -291,7 +344,7 @@ def _cautions(document: Record, shorten: Shorten) -> Iterator[Fact]:
         label = "Not costed, so missing from MACs and BOPS"
         yield Fact("uncosted", label, one_line(", ".join(document["uncosted"])))
     for note in document["notes"]:
-        yield Fact("note", "Note", one_line(note))
+        yield Fact("note", "Note", one_line(abridged(note, shorten)))
 
 
 def _tip(item: Record, fits_now: bool) -> Tip:

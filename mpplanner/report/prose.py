@@ -17,7 +17,7 @@ def summary(page: Page) -> Iterator[Fact]:
 
 def details(tip: Tip) -> Iterator[Fact]:
     yield Fact("reason", "Why", tip.reason)
-    yield Fact("saving", "Saving", f"{tip.saving} ({', '.join(tip.tags)})")
+    yield Fact("saving", "Effect", f"{tip.saving} ({', '.join(tip.tags)})")
     yield Fact("risk", "Risk", tip.risk)
     if tip.flags:
         yield Fact("flags", "Apply with", "", command=" ".join(tip.flags))

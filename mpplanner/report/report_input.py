@@ -20,7 +20,7 @@ Record = dict[str, Any]  # plain values, as JSON holds them
 
 @dataclass(frozen=True, eq=False)
 class ReportInput:
-    """A model at one choice of widths. Only a plan gives what follows `verdict`."""
+    """A model at one choice of widths. Only a plan gives `status` to `swept`."""
 
     sizing: Sizing
     prepared: PreparedGraph
@@ -32,6 +32,8 @@ class ReportInput:
     scores: Mapping[str, Mapping[int, float]] = field(default_factory=dict)
     frontier: Sequence[tuple[ResourceUtilization, Fidelity]] = ()
     swept: RUTarget | None = None  # the frontier's metric, if it is known
+    accuracy: Record | None = None  # of the model as it stands
+    baseline: Record | None = None  # the comparison with an earlier run
 
     @property
     def is_plan(self) -> bool:

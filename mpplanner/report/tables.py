@@ -65,11 +65,19 @@ def _score(value: float) -> str:
     return f"{value:.2g}"
 
 
+def figures(values: Sequence[float | None]) -> str:
+    return ", ".join("not a number" if x is None else f"{x:.4g}" for x in values)
+
+
+def is_accuracy(fidelity: Record) -> bool:
+    return fidelity["float_metric"] is not None and not fidelity["evaluated"]
+
+
 def _text_column(key: str, title: str) -> Column:
     return Column(key, title, one_line, is_text=True)
 
 
-def _tabulate(
+def tabulate(
     key: str,
     title: str,
     columns: Sequence[Column],
@@ -127,21 +135,27 @@ _LAYER_NOTE = (
 )
 
 
+def _weight_bits(layer: Record) -> str | None:
+    if layer["stored_bits"]:
+        return f"{layer['stored_bits']:.2f} coded"
+    return layer["weight_bits"] or ("float" if layer["weights"] else None)
+
+
 def layer_table(document: Record, shorten: Shorten, brief: bool = False) -> Table:
     """In full, the layers stand under their modules, which carry their sums."""
     layers = [
         layer
         | {
-            "weight_bits": layer["weight_bits"] or ("float" if layer["weights"] else None),
+            "weight_bits": _weight_bits(layer),
             "activation_bits": layer["activation_bits"] or "-",
         }
         for layer in document["layers"]
     ]
     if brief:
         columns = [column for column in _LAYER_COLUMNS if column.key in _BRIEF]
-        return _tabulate("layers", "Layers", columns, layers, shorten=shorten)
+        return tabulate("layers", "Layers", columns, layers, shorten=shorten)
     rows = list(_hierarchy(layers, document["modules"]))
-    return _tabulate("layers", "Layers", _LAYER_COLUMNS, rows, _LAYER_NOTE, shorten)
+    return tabulate("layers", "Layers", _LAYER_COLUMNS, rows, _LAYER_NOTE, shorten)
 
 
 def _hierarchy(layers: Sequence[Record], modules: Sequence[Record]) -> Iterator[Record]:
@@ -177,8 +191,14 @@ def mode_table(document: Record) -> Table:
         if cells:
             records.append({"metric": metric.title + suffix} | cells)
     note = "Widest, narrowest and base are of the widths that the target and the rules offer."
+    if modes["narrowest"]["activation_memory"] > modes["base"]["activation_memory"]:
+        note += (
+            " The narrowest need not take the least RAM, which scratch and the schedule set too."
+        )
+    if any(layer["stored_bits"] for layer in document["layers"]):
+        note += " Only the plan has coded weights, so it may take less than the narrowest."
     columns.insert(0, _text_column("metric", "Metric"))
-    return _tabulate("modes", "At other widths", columns, records, note)
+    return tabulate("modes", "At other widths", columns, records, note)
 
 
 def peak_table(document: Record, shorten: Shorten) -> Table:
@@ -189,7 +209,7 @@ def peak_table(document: Record, shorten: Shorten) -> Table:
         Column("bytes", "Bytes", count),
     )
     tensors = document["peak"]["tensors"]
-    return _tabulate("peak", "Alive at the peak", columns, tensors, shorten=shorten)
+    return tabulate("peak", "Alive at the peak", columns, tensors, shorten=shorten)
 
 
 def dropped_table(document: Record, shorten: Shorten) -> Table:
@@ -206,7 +226,7 @@ def dropped_table(document: Record, shorten: Shorten) -> Table:
         "A constant channel holds one value whatever the input, and is folded into the next bias. "
         "No output depends on an unread one. A layer also saves the weights that read them."
     )
-    return _tabulate("dropped", "Channels dropped", columns, document["dropped"], note, shorten)
+    return tabulate("dropped", "Channels dropped", columns, document["dropped"], note, shorten)
 
 
 def stretch_table(document: Record, shorten: Shorten) -> Table:
@@ -230,7 +250,7 @@ def stretch_table(document: Record, shorten: Shorten) -> Table:
         "A stretch is one step of the schedule. The tensors inside it lie in ring buffers. "
         "Saved is against the most that is alive when those layers run whole. Time is an estimate."
     )
-    return _tabulate("stretches", "Run row by row", columns, records, note, shorten)
+    return tabulate("stretches", "Run row by row", columns, records, note, shorten)
 
 
 _HOTSPOTS = {
@@ -248,7 +268,7 @@ def hotspot_tables(document: Record, shorten: Shorten) -> Iterator[Table]:
         columns = [column for column in _LAYER_COLUMNS if column.key in ("name", key, beside)]
         if names:
             records = [layers[name] for name in names]
-            yield _tabulate(f"hotspots-{key}", title, columns, records, shorten=shorten)
+            yield tabulate(f"hotspots-{key}", title, columns, records, shorten=shorten)
 
 
 def frontier_table(document: Record) -> Table:
@@ -257,11 +277,10 @@ def frontier_table(document: Record) -> Table:
         point
         | {"size": units.brief(point["used"], metric.unit) + " (this plan)" * point["reported"]}
         | {"worst": max(filter(None, point["outputs"].values()), default=None)}
-        | {"verdict": "damaged" if point["damaged"] else ""}
+        | {"verdict": "damaged" if point["damaged"] or not point["within_drop"] else ""}
         for point in document["frontier"]["points"]
     ]
     is_time = metric.unit is units.SECONDS
-    is_accuracy = fidelity["float_metric"] is not None
     columns = (
         _text_column("size", "Plan"),
         Column(
@@ -274,15 +293,17 @@ def frontier_table(document: Record) -> Table:
         Column("loss", f"{fidelity['loss_name'].upper()} to float", "{:.4g}".format),
         Column("agreement", "Agreement", "{:.1%}".format),
         Column("metric", "Accuracy", "{:.1%}".format)
-        if is_accuracy
+        if is_accuracy(fidelity)
         else Column("metric", "Your metric", "{:.4g}".format),
+        Column("rmse", "RMS error", figures),
         _text_column("verdict", "Verdict"),
     )
-    return _tabulate("frontier", "Measured plans", columns, records)
+    return tabulate("frontier", "Measured plans", columns, records)
 
 
 def target_table(document: Record) -> Table:
     columns = (
+        *[_text_column("model", "Model")] * (len(document["models"]) > 1),
         _text_column("target", "Target"),
         Column("verdict", "Verdict", lambda verdict: verdict.replace("_", " "), is_text=True),
         Column("weights_memory", "Weights, B", count),
@@ -291,16 +312,24 @@ def target_table(document: Record) -> Table:
         Column("ram", "RAM, B", count),
         Column("shared", "Shared, B", count),
         Column("latency", "Time, ms", milliseconds),
+        *[Column("macs", "MACs", count)] * (len(document["models"]) > 1),
+        Column("top1", "Accuracy", "{:.1%}".format),
+        Column("rmse", "RMS error", figures),
+        Column("metric", "Your metric", "{:.4g}".format),
         Column("exact", "Bytes are", lambda exact: "exact" if exact else "estimated", is_text=True),
     )
     note = (
         "At base widths. Flash, RAM and Shared are what the device offers; Shared holds both "
         "weights and activations. Times are estimates."
     )
+    if any(
+        x.get(key) is not None for x in document["targets"] for key in ("top1", "rmse", "metric")
+    ):
+        note += " Accuracy is that of the model as it stands, which for a float one is in float."
     records = [
         entry | {"verdict": "no limit"}
         if entry["verdict"] == "fits" and not entry["limited"]
         else entry
         for entry in document["targets"]
     ]
-    return _tabulate("targets", "Targets", columns, records, note)
+    return tabulate("targets", "Targets", columns, records, note)

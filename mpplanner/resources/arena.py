@@ -55,7 +55,16 @@ def place(
         for x in flow.tasks
         if x.overlap
     }
-    offsets = pack_overlapping(blocks, gaps, peak(flow, order)) if gaps else allocator(blocks)
+    inside = {
+        block_of[part]: (block_of[x.writes[0]], offset)
+        for x in flow.tasks
+        for part, offset in x.parts
+    }
+    is_apart = not gaps and not inside
+    offsets = (
+        allocator(blocks) if is_apart else pack_overlapping(blocks, gaps, inside, peak(flow, order))
+    )
+    block_of |= {successor: block_of[state] for successor, state in flow.carried}
     return Arena(
         height(blocks, offsets),
         tuple(offsets[block_of[buffer]] for buffer in range(len(flow.sizes))),

@@ -38,6 +38,9 @@ def flash(usage: Usage) -> Breakdown:
     parts["container"] = max(0, rest)
     if isinstance(overheads, COverheads):
         parts["code"] = parts.pop("container")
+        spared = min(0, parts["quantization_parameters"])  # a coded layer's biases are short
+        parts["biases"] += spared
+        parts["quantization_parameters"] -= spared
     if compilation := usage.compilation:  # it stores the first three as one block
         left = compilation.output.constants
         parts["container"] = compilation.amount(RUTarget.WEIGHTS) - left

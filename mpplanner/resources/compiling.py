@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from mpplanner.device.ports import with_state_as_ports
 from mpplanner.device.pruning import pruned
 from mpplanner.device.tflite import vela
 from mpplanner.device.tflite.schema import FORMAT
@@ -65,7 +66,7 @@ class Compiler:
     def with_programs(self, programs: Programs) -> Compiler:
         def final(widths: Widths) -> bytes | None:
             program = programs(widths)
-            return serialize(pruned(program)[0]) if program else None
+            return serialize(with_state_as_ports(pruned(program)[0])) if program else None
 
         return replace(self, final=final)
 
@@ -112,6 +113,6 @@ def compiler_for(
 
     def stand_in(widths: Widths) -> bytes | None:
         program = pruner.stand_in(widths) if pruner else None
-        return serialize(program) if program else None
+        return serialize(with_state_as_ports(program)) if program else None
 
     return Compiler(command, stand_in=stand_in)

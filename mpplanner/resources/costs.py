@@ -5,6 +5,7 @@ The calculator evaluates the terms and the search tabulates them, so the two can
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -16,6 +17,7 @@ from mpplanner.device.converted import as_converted
 from mpplanner.errors import TargetError
 from mpplanner.graph import ops
 from mpplanner.graph.model import Kind
+from mpplanner.graph.packaged import ConvertedGraph, PackagedGraph
 from mpplanner.hardware.choices import Candidates, Widths, operator_set
 from mpplanner.hardware.fusing import Fusion
 from mpplanner.hardware.schema import has_latency, timed_cores
@@ -26,7 +28,7 @@ from mpplanner.resources.op_context import OpContext
 from mpplanner.resources.overheads import Overheads, Scratch
 from mpplanner.resources.schedule import depth_first
 from mpplanner.resources.storage import NOMINAL_FLOAT_BITS, Deployed, Nominal
-from mpplanner.resources.terms import Term
+from mpplanner.resources.terms import Term, fixed
 from mpplanner.resources.utilization import RUTarget
 from mpplanner.resources.utilization import TargetInclusionCriterion as Criterion
 
@@ -101,7 +103,7 @@ class CostModel:
     def steps(self) -> tuple[Fusion, ...]:
         """What is scheduled, one per task: the layers, with those of a stretch as one."""
         calls = calls_of(self.candidates)
-        if not calls or not calls.stretches:
+        if not calls or not calls.order:
             return self.layers
         steps = {layer.name: layer for layer in self.layers}
         for stretch in calls.stretches:
@@ -111,9 +113,14 @@ class CostModel:
 
     @property
     def stretches(self) -> tuple[Stretch, ...]:
-        """With any, the steps run in the order in which they are listed."""
         calls = calls_of(self.candidates)
         return calls.stretches if calls else ()
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the steps must run as they are listed, to share the memory that they do."""
+        calls = calls_of(self.candidates)
+        return bool(calls and calls.order)
 
     def buffer_of(self, tensor: str) -> int | None:
         return self._buffer_index.get(self._bases.get(tensor, tensor))
@@ -132,12 +139,26 @@ class CostModel:
         graph = self.candidates.graph
         written = [name for step in self.steps for name in (*step.outputs, *self._interior(step))]
         inputs = (x for x in graph.inputs if all(x != each.streamed for each in self.stretches))
-        names: Iterable[str] = dict.fromkeys((*inputs, *self._planned_states, *written))
+        names: Iterable[str] = dict.fromkeys(
+            (*inputs, *self._planned_states, *self._carried.values(), *written)
+        )
         if self.overheads and self.overheads.packaged:
             # The runtime's allocator breaks ties by a tensor's place in the file.
             names = [name for name in graph.tensors if name in names]
-        tensors = (self._tensor_term(name, self._storage.activation) for name in names)
+        roomless = {*self._carried, *self.unplaced}
+        tensors = (
+            fixed(name, 0)
+            if name in roomless
+            else self._tensor_term(name, self._storage.activation)
+            for name in names
+        )
         return (*tensors, *(block.size for block in self._scratch))
+
+    @cached_property
+    def unplaced(self) -> frozenset[str]:
+        """The buffers whose place the runtime chooses: state that it keeps apart."""
+        apart = (pair for pair in self._carried.items() if pair[1] not in self._planned_states)
+        return frozenset(name for pair in apart for name in pair)
 
     @cached_property
     def overheads(self) -> Overheads | None:
@@ -172,15 +193,22 @@ class CostModel:
             replace(task, overlap=self._overlap(at, widths)) if task.overlap else task
             for at, task in enumerate(tasks)
         )
-        return Dataflow(sizes, tasks, self._shape.kept)
+        tasks = tuple(
+            replace(task, parts=self._parts(at, widths)) if task.parts else task
+            for at, task in enumerate(tasks)
+        )
+        return replace(self._shape, sizes=sizes, tasks=tasks)
 
     def cut_terms(self, order: Sequence[int]) -> list[tuple[Term, ...]]:
-        """For each step of a schedule, the terms that add up to its cut at any widths."""
+        """For each step of a schedule, the terms that add up to its cut at any widths.
+
+        A stretch has one such row for each layer that may set the size of its scratch.
+        """
         apart = replace(
             self._shape, tasks=tuple(Task(t.reads, t.writes) for t in self._shape.tasks)
         )
         cuts = dataflow.cuts(apart, order)
-        rows = []
+        rows: list[tuple[Term, ...]] = []
         for index, cut, later in zip(order, cuts, [*cuts[1:], ()], strict=False):
             task = self._shape.tasks[index]
             terms = {buffer: self.buffers[buffer] for buffer in cut}
@@ -190,7 +218,10 @@ class CostModel:
             if task.overlap:
                 del terms[task.overlap[0]]
                 terms[task.writes[0]] = self._overlapping(index, task.overlap[0])
-            rows.append(tuple(terms.values()))
+            for part, _ in task.parts:
+                del terms[part]
+            each = (term.largest_of or (term,) for term in terms.values())
+            rows += itertools.product(*each)
         return rows or [self.buffers]
 
     def includes(self, name: str) -> bool:
@@ -224,6 +255,13 @@ class CostModel:
     @cached_property
     def _states(self) -> tuple[str, ...]:
         return tuple(n for n, t in self.candidates.graph.tensors.items() if t.kind is Kind.STATE)
+
+    @cached_property
+    def _carried(self) -> Mapping[str, str]:
+        """For each buffer that a device's program writes over a state, that state."""
+        graph = self.candidates.graph
+        pairs = graph.states.items() if isinstance(graph, ConvertedGraph | PackagedGraph) else ()
+        return {self._bases.get(name, name): state for name, state in pairs}
 
     @cached_property
     def _planned_states(self) -> tuple[str, ...]:
@@ -310,15 +348,20 @@ class CostModel:
         ]
         for at, stretch in self._stretch_at.items():
             overlap = next(((read, 0) for read in buffers([stretch.overwrites])), None)
-            reads = buffers(name for name in self.steps[at].inputs if name != stretch.streamed)
+            reads = tuple(x for x in tasks[at].reads if x not in buffers(stretch.trace.rings))
             tasks[at] = replace(tasks[at], reads=reads, overwrites=(), overlap=overlap)
+        calls = calls_of(self.candidates)
+        for at, step in enumerate(self.steps):
+            if calls and (parts := buffers(calls.in_place.get(step.name, ()))):
+                tasks[at] = replace(tasks[at], overwrites=(), parts=tuple((x, 0) for x in parts))
         for buffer, block in enumerate(self._scratch, len(self.buffers) - len(self._scratch)):
             first, last = block.first, block.last
             tasks[first] = replace(tasks[first], writes=(*tasks[first].writes, buffer))
             if last != first:
                 tasks[last] = replace(tasks[last], reads=(*tasks[last].reads, buffer))
-        kept = frozenset(buffers((*graph.outputs, *self._states)))
-        return Dataflow((0,) * len(self.buffers), tuple(tasks), kept)
+        kept, index = frozenset(buffers((*graph.leaving, *self._states))), self._buffer_index
+        carried = tuple((index[name], index[state]) for name, state in self._carried.items())
+        return Dataflow((0,) * len(self.buffers), tuple(tasks), kept, carried)
 
     @cached_property
     def _buffer_index(self) -> Mapping[str, int]:
@@ -335,6 +378,13 @@ class CostModel:
         return overlap[0], self.overheads.gap(
             stretch.stages, stretch.trace, stretch.overwrites, widths
         )
+
+    def _parts(self, at: int, widths: Widths) -> tuple[tuple[int, int], ...]:
+        calls, name = calls_of(self.candidates), self.steps[at].name
+        assert calls is not None
+        offsets = calls.part_offsets(name, self.candidates, widths)
+        pairs = zip(self._shape.tasks[at].parts, calls.in_place[name], strict=True)
+        return tuple((buffer, offsets[part]) for (buffer, _), part in pairs)
 
     def _overlapping(self, at: int, read: int) -> Term:
         """A stretch's output together with the input that it follows."""
@@ -357,6 +407,8 @@ class CostModel:
     def _overwritable(self, step: Fusion) -> tuple[str, ...]:
         graph, tpc = self.candidates.graph, self.candidates.tpc
         if self.accounting == "nominal" or not operator_set(tpc, graph, step.nodes[0]).in_place:
+            return ()
+        if step.outputs[0] in self._carried:
             return ()
         result = graph.tensors[step.outputs[0]]
         return tuple(

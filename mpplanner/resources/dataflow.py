@@ -22,6 +22,8 @@ class Task:
     scratch: int = 0  # bytes alive only while it runs
     # A read that ends here, which writes[0] may overlap if it begins so many bytes before it.
     overlap: tuple[int, int] | None = None
+    # Reads that end here and lie inside writes[0], each so many bytes from its start.
+    parts: tuple[tuple[int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Dataflow:
     sizes: tuple[int, ...]
     tasks: tuple[Task, ...]  # in an order that runs
     kept: frozenset[int]  # alive until the last step
+    # Pairs of kept buffers. The first takes no room: it is written over the second, a state.
+    carried: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def writers(self) -> dict[int, int]:
@@ -38,12 +42,13 @@ class Dataflow:
 
     @cached_property
     def predecessors(self) -> tuple[tuple[int, ...], ...]:
-        """For each task, the tasks whose results it reads."""
+        """For each task, those whose results it reads, or which read a state that it replaces."""
         writers = self.writers
-        return tuple(
-            tuple({writers[b]: None for b in task.reads if b in writers and writers[b] != index})
-            for index, task in enumerate(self.tasks)
-        )
+        before = [[writers[b] for b in task.reads if b in writers] for task in self.tasks]
+        for successor, state in self.carried:
+            readers = (at for at, task in enumerate(self.tasks) if state in task.reads)
+            before[writers[successor]].extend(readers)
+        return tuple(tuple({x: None for x in own if x != at}) for at, own in enumerate(before))
 
     def runs_in(self, order: Sequence[int]) -> bool:
         """True if `order` holds each task once, after those that it depends on."""
@@ -110,9 +115,9 @@ def loads(flow: Dataflow, order: Sequence[int]) -> list[int]:
 
 
 def overlapped(flow: Dataflow, task: Task) -> int:
-    """The bytes that a task's output and input can share."""
+    """The bytes that a task's output and inputs can share."""
     if task.overlap is None:
-        return 0
+        return sum(flow.sizes[part] for part, _ in task.parts)
     return shared_bytes(flow.sizes[task.overlap[0]], flow.sizes[task.writes[0]], task.overlap[1])
 
 

@@ -24,7 +24,7 @@ def further_saving(usage: Usage, metric: RUTarget) -> float:
     """What is hoped of the dead channels that only scales reveal: as much again, up to a half."""
     if usage.whole is None:
         return 0
-    saved = usage.whole.counted(metric) - usage.counted(metric)
+    saved = usage.whole().counted(metric) - usage.counted(metric)
     return max(0, min(saved, usage.amount(metric) / 2))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from mpplanner.hardware.choices import Widths
 from mpplanner.resources.error_bounds import error_bounds
 from mpplanner.resources.meter import Meter
 from mpplanner.resources.modes import widths_of
-from mpplanner.resources.reserves import device_memories, runtime_reserves
+from mpplanner.resources.reserves import POOL_METRICS, device_memories, runtime_reserves
 from mpplanner.resources.utilization import (
     METRICS,
     BitwidthMode,
@@ -21,11 +20,7 @@ from mpplanner.resources.utilization import (
     resolve,
 )
 
-_POOLS = {
-    "flash": ("flash", RUTarget.WEIGHTS),
-    "ram": ("RAM", RUTarget.ACTIVATION),
-    "shared": ("shared memory", RUTarget.TOTAL),
-}
+_POOL_TITLES = {"flash": "flash", "ram": "RAM", "shared": "shared memory"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,15 +72,14 @@ def device_limits(deployed: Meter) -> list[Limit]:
     pools = device_memories(tpc, runtime_reserves(tpc, deployed.operators)).items()
     whole = tpc.memory.available()
     return [
-        Limit(deployed, _POOLS[pool][1], size, _POOLS[pool][0], whole[pool] - size)
+        Limit(deployed, POOL_METRICS[pool], size, _POOL_TITLES[pool], whole[pool] - size)
         for pool, size in pools
     ]
 
 
-def ram_of(limits: Iterable[Limit]) -> float:
-    """The most that the arena may take."""
-    on_device = (x for x in limits if x.meter.model.accounting == "deployed")
-    return min((x.amount for x in on_device if x.metric is RUTarget.ACTIVATION), default=math.inf)
+def file_ceilings(limits: Iterable[Limit]) -> dict[RUTarget, float]:
+    """The tightest limit on each metric that a finished file must keep."""
+    return _tightest(x for x in limits if x.meter.model.accounting == "deployed")
 
 
 def ceilings(limits: Iterable[Limit]) -> dict[RUTarget, float]:
@@ -95,5 +89,8 @@ def ceilings(limits: Iterable[Limit]) -> dict[RUTarget, float]:
         is_memory = METRICS[limit.metric].unit is units.BYTES
         return is_memory if limit.meter.compiler else limit.meter.heeds_ceilings
 
-    heeded = sorted(filter(is_heeded, limits), key=lambda limit: -limit.amount)
-    return {limit.metric: limit.amount for limit in heeded}
+    return _tightest(filter(is_heeded, limits))
+
+
+def _tightest(limits: Iterable[Limit]) -> dict[RUTarget, float]:
+    return {x.metric: x.amount for x in sorted(limits, key=lambda limit: -limit.amount)}

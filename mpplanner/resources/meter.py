@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from mpplanner.device.c.finished import as_finished
 from mpplanner.device.c.program_calls import calls_of
@@ -16,20 +15,20 @@ from mpplanner.device.tflite import stripes
 from mpplanner.errors import TargetError
 from mpplanner.hardware.choices import Widths
 from mpplanner.hardware.schema import TargetPlatformCapabilities
-from mpplanner.resources.c_costs import COverheads
 from mpplanner.resources.compiling import Compiler
 from mpplanner.resources.costs import CostModel
 from mpplanner.resources.modes import widths_of
 from mpplanner.resources.pruning import Programs, Pruner
-from mpplanner.resources.stretching import Stretcher
-from mpplanner.resources.striping import takes_stripes
-from mpplanner.resources.usage import Usage, has_peak
+from mpplanner.resources.stretching import can_stretch, stretched
+from mpplanner.resources.striping import Striper, beside_stripes, takes_stripes
+from mpplanner.resources.usage import Ceilings, Usage, has_peak
 from mpplanner.resources.utilization import (
     BitwidthMode,
     RUTarget,
 )
 
 _MOST_REMEMBERED = 32  # usages, by one meter
+_NEAR = 0.1  # of its RAM: the most that a model's slower kernels or gaps are taken to add
 
 
 class Meter:
@@ -40,54 +39,45 @@ class Meter:
         model: CostModel,
         compiler: Compiler | None = None,
         pruner: Pruner | None = None,
-        ceilings: Mapping[RUTarget, float] | None = None,
+        ceilings: Ceilings | None = None,
+        striper: Striper | None = None,
     ) -> None:
         self.model, self.compiler, self.pruner = model, compiler, pruner
-        self.ceilings = ceilings or {}
+        self.ceilings, self._striper = ceilings or {}, striper or Striper()
         self._measured: dict[frozenset[tuple[str, int]], Usage] = {}
 
     @cached_property
     def base(self) -> Usage:
-        return self._in_stripes(self._usage(self.model.candidates.base_widths, None))
+        return self._usage(self.model.candidates.base_widths, None)
 
-    @cached_property
+    @property
     def operators(self) -> frozenset[str]:
         """By their names in the device's file, where there is one, at any widths."""
-        candidates = self.model.candidates
-        inner = (node for graph in getattr(candidates.graph, "inner", ()) for node in graph.nodes)
-        nodes = (*(fusion.nodes[0] for fusion in candidates.fusions), *inner)
-        names = frozenset(node.source_op or node.op for node in nodes)
-        if self._is_tight(self.ceilings) and self.base.striping:
-            names = names.union(stripes.OPERATORS)
-        if self.model.unconverted is None:
-            return names
-        widest = self.model.at(widths_of(self.model.unconverted, BitwidthMode.QMaxBit))
-        return names.union(["QUANTIZE"], (f.nodes[0].source_op for f in widest.candidates.fusions))
+        is_striped = self._may_stripe(self.ceilings) and self.base.striping
+        return self._own_operators.union(stripes.OPERATORS if is_striped else ())
 
     @property
     def heeds_ceilings(self) -> bool:
         return bool(self.compiler or self.pruner or can_stretch(self.model))
 
-    def within(self, ceilings: Mapping[RUTarget, float]) -> Meter:
+    def within(self, ceilings: Ceilings) -> Meter:
         """Told what room it has. That may change how the layers run, and what is dropped."""
         if self.ceilings == ceilings or not self.heeds_ceilings:
             return self
-        if self.compiler or can_stretch(self.model) or (self.pruner and self.pruner.may_drop):
-            compiler = self.compiler and replace(self.compiler, ceilings=ceilings)
-            return Meter(self.model, compiler, self.pruner, ceilings)
-        if self._is_tight(self.ceilings) or self._is_tight(ceilings):
-            return Meter(self.model, None, self.pruner, ceilings)
-        told = copy.copy(self)  # no usage changes, so they are shared
-        told.ceilings = ceilings
-        return told
+        if self._is_unmoved_by(self.ceilings) and self._is_unmoved_by(ceilings):
+            told = copy.copy(self)  # no usage changes, so they are shared
+            told.ceilings = ceilings
+            return told
+        compiler = self.compiler and replace(self.compiler, ceilings=ceilings)
+        return Meter(self.model, compiler, self.pruner, ceilings, self._striper)
 
-    def with_programs(self, final: Programs) -> Meter:
+    def with_programs(self, final: Programs, has_coded: bool = False) -> Meter:
         """Given a plan's own codes, which say what is dropped and what a compiler makes of it."""
-        pruner = self.pruner and self.pruner.with_programs(final)
+        pruner = self.pruner and self.pruner.with_programs(final, has_coded)
         if self.compiler is None and pruner is self.pruner:
             return self
         compiler = self.compiler and self.compiler.with_programs(final)
-        return Meter(self.model, compiler, pruner, self.ceilings)
+        return Meter(self.model, compiler, pruner, self.ceilings, self._striper)
 
     def measure(self, widths: Widths) -> Usage:
         if widths == self.base.widths:
@@ -96,43 +86,68 @@ class Meter:
         if key not in self._measured:
             if len(self._measured) >= _MOST_REMEMBERED:
                 del self._measured[next(iter(self._measured))]
-            usage = self._usage(widths, self.base)
-            self._measured[key] = self._in_stripes(usage) if self.base.striping else usage
+            self._measured[key] = self._usage(widths, self.base)
         return self._measured[key]
 
     def _usage(self, widths: Widths, base: Usage | None) -> Usage:
         """Fewer channels may take a slower kernel or a larger arena. So they all stay if that
-        keeps more of the ceilings."""
+        keeps more of the ceilings. `base` is None while the base itself is measured."""
 
         def counted(model: CostModel, dropped: tuple[DroppedChannels, ...] = ()) -> Usage:
             hints = (base.schedule.order,) if base and model is base.model else ()
-            usage = Usage(model, dict(widths), hints, self.compiler, dropped)
-            return stretched(usage, self.ceilings)
+            return Usage(model, dict(widths), hints, self.compiler, dropped)
 
+        plain = counted(self.model.at(widths))
+        whole = cache(lambda: self._fitted(plain, base))
         if self.pruner is None or (found := self.pruner.count(widths)) is None:
-            return counted(self.model.at(widths))
-        smaller, whole = counted(*found), counted(self.model.at(widths))
-        if self.pruner.final is None:
-            smaller = replace(smaller, whole=whole)
-        if self.compiler or not (broken := self._broken(smaller)):
-            return smaller
-        return whole if self._broken(whole) < broken else smaller
+            return whole()
+        smaller = replace(counted(*found), whole=None if self.pruner.final else whole)
+        smaller = self._fitted(smaller, base)
+        broken = set() if self.compiler else smaller.broken(self.ceilings)
+        # Fitting takes time, and it lowers RAM alone.
+        if any(plain.amount(x) <= self.ceilings[x] for x in broken) or (
+            any(map(has_peak, broken))
+            and smaller.excess(self.ceilings) <= _NEAR * smaller.counted(RUTarget.ACTIVATION)
+        ):
+            return whole() if whole().broken(self.ceilings) < broken else smaller
+        return smaller
 
-    def _is_tight(self, ceilings: Mapping[RUTarget, float]) -> bool:
-        """Whether stripes may be needed. Only the base widths call for them."""
-        ram = ceilings.get(RUTarget.ACTIVATION)
-        if ram is None or not self.pruner or not takes_stripes(self.model.candidates.tpc):
-            return False
-        return bool(self.base.striping) or self.base.counted(RUTarget.ACTIVATION) > ram
+    def _fitted(self, usage: Usage, base: Usage | None) -> Usage:
+        """With its layers run in the fastest way that keeps the ceilings, or else comes nearest.
 
-    def _in_stripes(self, usage: Usage) -> Usage:
-        ram = self.ceilings.get(RUTarget.ACTIVATION)
-        if ram is None or not self.pruner or not takes_stripes(self.model.candidates.tpc):
+        Only the base widths call for stripes, since flash is set aside for their operators.
+        """
+        if can_stretch(usage.model):
+            return stretched(usage, self.ceilings)
+        if not self.pruner or not self._may_stripe(self.ceilings):
             return usage
-        return self.pruner.striper.fitted(usage, self.pruner, ram)
+        if not (base.striping if base else usage.excess(self.ceilings) > 0):
+            return usage
+        ceilings = beside_stripes(self.ceilings, self.model.candidates.tpc, self._own_operators)
+        return self._striper.fitted(usage, self.pruner, ceilings)
 
-    def _broken(self, usage: Usage) -> set[RUTarget]:
-        return {metric for metric, most in self.ceilings.items() if usage.amount(metric) > most}
+    def _may_stripe(self, ceilings: Ceilings) -> bool:
+        is_able = self.pruner is not None and takes_stripes(self.model.candidates.tpc)
+        return is_able and any(map(has_peak, ceilings))
+
+    def _is_unmoved_by(self, ceilings: Ceilings) -> bool:
+        """Whether every usage within them is what it is without any."""
+        if self.compiler or can_stretch(self.model) or (self.pruner and self.pruner.may_drop):
+            return False
+        if not self._may_stripe(ceilings):
+            return True
+        return not self.base.striping and self.base.excess(ceilings) <= 0
+
+    @cached_property
+    def _own_operators(self) -> frozenset[str]:
+        candidates = self.model.candidates
+        inner = (node for graph in getattr(candidates.graph, "inner", ()) for node in graph.nodes)
+        nodes = (*(fusion.nodes[0] for fusion in candidates.fusions), *inner)
+        names = frozenset(node.source_op or node.op for node in nodes)
+        if self.model.unconverted is None:
+            return names
+        widest = self.model.at(widths_of(self.model.unconverted, BitwidthMode.QMaxBit))
+        return names.union(["QUANTIZE"], (f.nodes[0].source_op for f in widest.candidates.fusions))
 
 
 def finished_usage(
@@ -142,29 +157,6 @@ def finished_usage(
     candidates = as_finished(program, tpc, name)
     whole = Usage(CostModel.public(candidates, "deployed"), candidates.base_widths)
     return stretched(whole, {RUTarget.ACTIVATION: ram})
-
-
-def stretched(whole: Usage, ceilings: Mapping[RUTarget, float]) -> Usage:
-    """Our C, run in the fastest way that keeps the ceilings on RAM, or else comes nearest."""
-
-    def excess(usage: Usage) -> float:
-        return max(
-            (usage.counted(x) - most for x, most in ceilings.items() if has_peak(x)), default=0
-        )
-
-    is_asked = whole.model.candidates.tpc.runtime.stream_input
-    if not whole.widths or not can_stretch(whole.model) or (excess(whole) <= 0 and not is_asked):
-        return whole
-    stretcher = Stretcher(whole.model, whole.widths, whole.schedule.order)
-
-    tried = [] if is_asked else [whole]
-    room = math.inf if is_asked else whole.working_memory - excess(whole)
-    while True:
-        room = max(room, stretcher.least)
-        tried.append(last := replace(whole, model=stretcher.fastest(room), hints=(), _amounts={}))
-        if excess(last) <= 0 or room == stretcher.least:
-            return min(tried, key=excess)
-        room = min(room, last.schedule.peak) - excess(last)  # the stack grew, or gaps opened
 
 
 def check_streaming(usage: Usage) -> None:
@@ -177,7 +169,3 @@ def check_streaming(usage: Usage) -> None:
             f"{graph.name} needs its picture whole: a layer that reads it, or one before the last "
             f"that does, cannot run row by row. {fix}"
         )
-
-
-def can_stretch(model: CostModel) -> bool:
-    return isinstance(model.overheads, COverheads)

@@ -208,6 +208,7 @@ class Overheads:
         tensors = [t for g in graphs for t in g.tensors.values()]
         fused = len(candidates.fusion_outputs)
         planned = sum(t.kind is Kind.ACTIVATION and t.elements > 0 for t in tensors) - fused
+        planned -= len(candidates.graph.states)
         # A converter gives most ops one more constant: a shape, axes or a bias of zeros.
         declared = len(tensors) - fused + len(self.steps)
         if isinstance(candidates.graph, ConvertedGraph):

@@ -1,4 +1,4 @@
-"""Placing blocks of which some may overlap: an output, and the input that it follows."""
+"""Placing blocks of which some overlap: an output and the input that it follows, or its parts."""
 
 from __future__ import annotations
 
@@ -11,9 +11,13 @@ _TRIES = 200
 
 
 def pack_overlapping(
-    blocks: Sequence[Allocation], gaps: Mapping[tuple[int, int], int], goal: int
+    blocks: Sequence[Allocation],
+    gaps: Mapping[tuple[int, int], int],
+    inside: Mapping[int, tuple[int, int]],
+    goal: int,
 ) -> list[int]:
-    """`gaps` says, by (output, input), how far above the output the input must begin.
+    """`gaps` says, by (output, input), how far above the output the input must begin. `inside` has,
+    for each part, the block that it lies in and its offset there.
 
     Each block takes the lowest place that is left, in orders that lean towards late and large
     blocks, until one reaches the `goal`.
@@ -27,21 +31,32 @@ def pack_overlapping(
         for own in blocks
     ]
 
+    def outermost(block: int) -> tuple[int, int]:
+        outer, offset = outermost(inside[block][0]) if block in inside else (block, 0)
+        return outer, offset + (inside[block][1] if block in inside else 0)
+
+    places = list(map(outermost, range(len(blocks))))
+    groups: dict[int, list[tuple[int, int]]] = {}  # of the blocks that move together
+    for block, (outer, offset) in enumerate(places):
+        groups.setdefault(outer, []).append((block, offset))
+
     def placed(order: Sequence[int]) -> list[int]:
         offsets: dict[int, int] = {}
-        for own in order:
+        for group in (groups[x] for x in dict.fromkeys(places[block][0] for block in order)):
             barred = sorted(
                 (
-                    start - gaps.get((own, other), blocks[own].size),
-                    start + gaps.get((other, own), blocks[other].size),
+                    start - offset - gaps.get((own, other), blocks[own].size),
+                    start - offset + gaps.get((other, own), blocks[other].size),
                 )
+                for own, offset in group
                 for other in neighbours[own]
                 if (start := offsets.get(other)) is not None and blocks[other].size
             )
-            offsets[own] = 0
+            lowest = 0
             for below, above in barred:
-                if below < offsets[own] < above:
-                    offsets[own] = above
+                if below < lowest < above:
+                    lowest = above
+            offsets |= {own: lowest + offset for own, offset in group}
         return [offsets[at] for at in range(len(blocks))]
 
     chance, written = random.Random(0), {output for output, _ in gaps}

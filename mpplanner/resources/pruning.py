@@ -14,7 +14,6 @@ from mpplanner.device.pruning.foreseeing import Signs, foreseen, signs_of
 from mpplanner.device.stand_ins import StandIns
 from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.resources.costs import CostModel
-from mpplanner.resources.striping import Striper
 from mpplanner.resources.utilization import TargetInclusionCriterion as Criterion
 
 Programs = Callable[[Widths], BoundProgram | None]  # a plan's, if it can be had at those widths
@@ -32,15 +31,17 @@ class Pruner:
     _signs: dict[frozenset[str], Signs | None] = field(default_factory=dict, repr=False)
     _foreseen: dict[frozenset[str], Pruned | None] = field(default_factory=dict, repr=False)
     _models: dict[tuple[object, ...], CostModel] = field(default_factory=dict, repr=False)
-    striper: Striper = field(default_factory=Striper, repr=False)
 
     @property
     def may_drop(self) -> bool:
         return bool(self.final or self._signs_at(self.candidates.base_widths))
 
-    def with_programs(self, final: Programs) -> Pruner:
-        """Itself if nothing goes at the base widths, so that a search binds no further plans."""
-        program = None if self.may_drop else final(self.candidates.base_widths)
+    def with_programs(self, final: Programs, has_coded: bool) -> Pruner:
+        """Itself if nothing goes at the base widths, so that a search binds no further plans.
+
+        That says nothing of coded weights, whose steps make zeros of a channel that does little.
+        """
+        program = None if self.may_drop or has_coded else final(self.candidates.base_widths)
         return self if program and not pruned(program)[1] else replace(self, final=final)
 
     def count(self, widths: Widths) -> tuple[CostModel, tuple[DroppedChannels, ...]] | None:
@@ -50,7 +51,7 @@ class Pruner:
             return None
         key = (
             self.candidates.wide_at(widths),
-            *(tensor.shape for tensor in found[0].operands.values()),
+            *((tensor.shape, tensor.rate) for tensor in found[0].operands.values()),
         )
         if key not in self._models:
             if len(self._models) >= _MOST_MODELS:

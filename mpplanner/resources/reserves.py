@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 
 from mpplanner.hardware import formula
 from mpplanner.hardware.schema import TargetPlatformCapabilities
+from mpplanner.resources.utilization import RUTarget
+
+POOL_METRICS = {"flash": RUTarget.WEIGHTS, "ram": RUTarget.ACTIVATION, "shared": RUTarget.TOTAL}
 
 
 def runtime_needs(tpc: TargetPlatformCapabilities, operators: Iterable[str]) -> dict[str, int]:

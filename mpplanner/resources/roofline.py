@@ -102,6 +102,8 @@ def sites_of(storage: Deployed, step: Fusion) -> list[OpContext]:
     graph = storage.candidates.graph
     products = [(node, p) for node in step.nodes for p in ops.products(graph, node)]
     sites = [storage.site(node, product=product) for node, product in products]
+    if calls_of(storage.candidates):  # an operator's calls have the time of all its products
+        sites = sites[:1]
     return sites or [storage.site(step.nodes[0])]
 
 

@@ -10,7 +10,15 @@ from mpplanner.device import compression
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Node, Tensor
 from mpplanner.hardware import axes, formula
-from mpplanner.hardware.choices import Candidates, WeightChoice, Widths, as_packaged, scale_count
+from mpplanner.hardware.choices import (
+    Candidates,
+    WeightChoice,
+    Widths,
+    as_packaged,
+    coded_size,
+    is_coded,
+    scale_count,
+)
 from mpplanner.resources.op_context import OpContext
 
 NOMINAL_FLOAT_BITS = 32
@@ -67,6 +75,14 @@ class Deployed:
             size = whole_bytes(tensor.elements * _plain_bits(tensor, tpc.storage.float_bits))
         return round_up(size, tpc.storage.weight_alignment)
 
+    def bits_each(self, name: str, widths: Widths) -> float:
+        """Of a quantized constant's elements, without its padding unless that is compressed too."""
+        storage, choice = self.candidates.tpc.storage, self.candidates.choice_of[name]
+        width, elements = widths[choice.name], self.candidates.graph.tensors[name].elements
+        if storage.compression == "none" or is_coded(width) or not elements:
+            return float(storage.value_bits.get(width) or width)
+        return 8 * self.values(name, widths) / elements
+
     def grid(self, name: str, widths: Widths) -> int:
         """The scales and zero points of a constant, or of the activations that it names."""
         choice = self.candidates.choice_of.get(name)
@@ -111,6 +127,8 @@ class Deployed:
 
     def _quantized(self, tensor: Tensor, choice: WeightChoice, bits: int) -> int:
         storage = self.candidates.tpc.storage
+        if is_coded(bits):
+            return coded_size(bits, tensor.elements)
         stored = self._stored_weights(tensor, choice, bits)
         if storage.compression == "none" or choice.in_axis is None or not tensor.elements:
             return whole_bytes(stored * storage.value_bits.get(bits, bits))

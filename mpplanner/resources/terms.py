@@ -15,6 +15,7 @@ class Term:
     name: str
     choices: tuple[str, ...]
     cost: Callable[[Widths], float]
+    largest_of: tuple[Term, ...] = ()  # for one that many choices move: it is the largest of these
 
 
 def fixed(name: str, amount: float) -> Term:

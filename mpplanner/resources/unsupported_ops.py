@@ -127,6 +127,9 @@ def _reasons(site: OpContext, advice: str) -> Iterator[str]:
     if isinstance(site.candidates.graph, PackagedGraph) and tpc.file_types:
         # A plan has neither 32-bit values nor changes of width. The types say if a file may.
         stored = {role: bits for role, bits in stored.items() if bits < 32 and role != "output"}
+        kernels = (x.kernels or () for x in tpc.file_types if node.source_op in x.operators)
+        if stored.get("weight") == 16 and any("int16" in each for each in kernels):
+            del stored["weight"]  # a constant that stands in for an activation
     for role, bits in stored.items():
         is_packed = role == "weight" and tpc.storage.value_bits.get(bits, bits) != bits
         if is_packed or bits not in (offered.get(role) or [bits]):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -24,6 +24,8 @@ from mpplanner.resources.utilization import (
     from_amounts,
 )
 
+Ceilings = Mapping[RUTarget, float]  # the most that each metric may be
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -32,11 +34,18 @@ class Cut:
     node: str
     tensors: dict[str, int]
     scratch: int
-    overlap: int = 0  # what its output has in common with an input
+    overlap: int = 0  # what its output has in common with its inputs
+    output: str = ""
 
     @property
     def size(self) -> int:
         return sum(self.tensors.values()) + self.scratch - self.overlap
+
+    @property
+    def parts(self) -> dict[str, int]:
+        """The tensors, with what they share counted once: as the inputs'."""
+        sizes = {x: size - self.overlap * (x == self.output) for x, size in self.tensors.items()}
+        return {name: size for name, size in sizes.items() if size}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +57,7 @@ class Usage:
     hints: Sequence[Sequence[int]] = ()  # orders that the schedule must not be worse than
     compiler: Compiler | None = None
     dropped: tuple[DroppedChannels, ...] = ()  # the model is counted without them
-    whole: Usage | None = None  # with them, if a plan's own codes may show more that can go
+    whole: Callable[[], Usage] | None = None  # with them, if a plan's codes may show more to drop
     striping: stripes.Striping | None = None  # of a TFLite file
     _amounts: dict[RUTarget, float] = field(default_factory=dict, repr=False)
 
@@ -68,6 +77,15 @@ class Usage:
             summed = sum(term.cost(self.widths) for term in self.model.terms(metric))
             self._amounts[metric] = summed + (self.working_memory if has_peak(metric) else 0)
         return self._amounts[metric]
+
+    def broken(self, ceilings: Ceilings) -> set[RUTarget]:
+        return {metric for metric, most in ceilings.items() if self.amount(metric) > most}
+
+    def excess(self, ceilings: Ceilings) -> float:
+        """The bytes by which RAM must fall to keep the ceilings that count it."""
+        return max(
+            (self.counted(x) - most for x, most in ceilings.items() if has_peak(x)), default=0
+        )
 
     @property
     def compilation(self) -> Compilation | None:
@@ -93,7 +111,7 @@ class Usage:
     def parts(self, metric: RUTarget) -> dict[str, float]:
         """What each tensor or node adds to a metric; for activations, in the largest cut."""
         parts = _by_name(self.model.terms(metric), self.widths)
-        return parts | (self.largest_cut.tensors if has_peak(metric) else {})
+        return parts | (self.largest_cut.parts if has_peak(metric) else {})
 
     @cached_property
     def flow(self) -> dataflow.Dataflow:
@@ -103,7 +121,7 @@ class Usage:
     def schedule(self) -> Schedule:
         """The order that runs: the best found, unless the runtime has its own."""
         is_listed = self._is_deployed and self.model.candidates.tpc.runtime.order != "planned"
-        if is_listed or self.model.stretches or self.striping:
+        if is_listed or self.model.is_ordered or self.striping:
             order = tuple(range(len(self.flow.tasks)))
             peak = dataflow.peak(self.flow, order)
             return Schedule(order, peak, peak)
@@ -120,6 +138,7 @@ class Usage:
                 {names[buffer]: flow.sizes[buffer] for buffer in cut if flow.sizes[buffer]},
                 flow.tasks[index].scratch,
                 dataflow.overlapped(flow, flow.tasks[index]),
+                next((names[buffer] for buffer in flow.tasks[index].writes), ""),
             )
             for index, cut in zip(order, dataflow.cuts(flow, order), strict=True)
         ) or (Cut("(input)", dict(zip(names, flow.sizes, strict=True)), 0),)

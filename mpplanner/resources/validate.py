@@ -18,6 +18,7 @@ def faults(flow: Dataflow, order: Sequence[int], arena: Arena, alignment: int = 
     if sorted(order) != list(range(len(flow.tasks))):
         yield "the order does not hold each task exactly once"
         return
+    yield from _state_faults(flow, order, arena)
     reads_left = Counter(buffer for task in flow.tasks for buffer in task.reads)
     alive = set(range(len(flow.sizes))) - {b for task in flow.tasks for b in task.writes}
     for index in order:
@@ -39,6 +40,14 @@ def faults(flow: Dataflow, order: Sequence[int], arena: Arena, alignment: int = 
             if starts[written] + gap <= starts[read] < ends[written]:  # they count as one
                 ends[written] = max(ends[written], ends[read])
                 del starts[read]
+        taken = arena.offsets[task.writes[0]] if task.parts else 0
+        for part, offset in sorted(task.parts, key=lambda pair: pair[1]):  # nothing copies them
+            start, end = starts.pop(part, -1), ends.get(part, 0)
+            if start != starts[task.writes[0]] + offset or start < taken or start % alignment:
+                yield f"buffer {part} is not at its place in buffer {task.writes[0]}"
+            if part not in dead or end > ends[task.writes[0]]:
+                yield f"buffer {part} does not end with task {index} and inside its output"
+            taken = end
         spans = [(start, ends[b] - start, f"buffer {b}") for b, start in starts.items()]
         spans.append((arena.scratch_offsets[index], task.scratch, "scratch"))
         spans = sorted(span for span in spans if span[1])
@@ -51,6 +60,17 @@ def faults(flow: Dataflow, order: Sequence[int], arena: Arena, alignment: int = 
             if offset + size > following:
                 yield f"{name} and {other} overlap during task {index}"
         alive -= dead
+
+
+def _state_faults(flow: Dataflow, order: Sequence[int], arena: Arena) -> Iterator[str]:
+    for successor, state in flow.carried:
+        if state not in flow.kept or arena.offsets[successor] != arena.offsets[state]:
+            yield f"the next call does not find buffer {successor} as buffer {state}"
+        is_replaced = False
+        for index in order:
+            if is_replaced and state in flow.tasks[index].reads:
+                yield f"task {index} reads buffer {state} after it is replaced"
+            is_replaced |= successor in flow.tasks[index].writes
 
 
 def row_faults(stretch: Stretch, rings: Mapping[str, tuple[int, int, int]]) -> Iterator[str]:

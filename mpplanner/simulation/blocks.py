@@ -53,7 +53,7 @@ def split(program: Program, cuts: Iterable[int], kept: Collection[str] = ()) -> 
 
 def alive_values(program: Program, kept: Collection[str] = ()) -> list[tuple[str, ...]]:
     """Before each step and after the last, the values that exist and are still needed."""
-    alive, each = dict.fromkeys(program.graph.inputs), [program.graph.inputs]
+    alive, each = dict.fromkeys(program.graph.entering), [program.graph.entering]
     for step, dead in zip(program.steps, program.last_uses, strict=True):
         alive.update(dict.fromkeys(step.outputs))
         alive = {name: None for name in alive if name in kept or name not in dead}

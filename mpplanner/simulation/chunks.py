@@ -13,7 +13,7 @@ from mpplanner.simulation.program import Program
 
 # Larger tensors are mapped afresh on every allocation, and page faults then dominate.
 _LARGEST_TENSOR_BYTES = 13 * 2**20
-_RETAINED_BYTES = 900 * 2**20
+_RETAINED_BYTES = 600 * 2**20
 _MOST_SAMPLES = 64
 
 
@@ -27,7 +27,8 @@ def numbered_chunks(
     program: Program, store: SampleStore, retained: int = 0
 ) -> Iterator[tuple[range, dict[str, torch.Tensor]]]:
     """The same, each with the numbers of its samples. `retained` copies of every activation fit."""
-    tensors = program.graph.tensors.values()
+    names = (*program.graph.entering, *(x for step in program.steps for x in step.outputs))
+    tensors = (program.graph.tensors[name] for name in names)
     sizes = [4 * max(1, tensor.elements) for tensor in tensors if tensor.kind is Kind.ACTIVATION]
     size = min(_MOST_SAMPLES, _LARGEST_TENSOR_BYTES // max(sizes))
     size = min(size, _RETAINED_BYTES // retained // sum(sizes)) if retained else size

@@ -7,10 +7,11 @@ axis 0 of every value is the sample axis even where the model folds samples into
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -33,6 +34,7 @@ class Step:
     # For a function that vmap cannot lift but that takes batches itself: the batch axis of each
     # input (None for a weight) and then of each output.
     batch_axes: tuple[int | None, ...] | None = None
+    takes_stacks: bool = False  # it works as well on values with a leading axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,22 @@ class Program:
                 constants[name] = constants[name].contiguous(memory_format=torch.channels_last)
         return replace(self, constants=constants)
 
+    def places(self, node: str, sources: Sequence[str], output: str) -> torch.Tensor:
+        """What a node makes of its `sources`, if their elements are numbered in turn from 1."""
+        step, values, first = next(x for x in self.steps if x.node == node), {}, 1
+        for name in sources:
+            shape = torch.Size(self.graph.tensors[name].shape)
+            values[name] = (first + torch.arange(shape.numel())).float().reshape(shape)
+            first += shape.numel()
+        given = (values[x] if x in values else self.constants[x].cpu() for x in step.inputs)
+        return _as_tuple(step.function(*given))[step.outputs.index(output)].long()
+
+    def as_far_as(self, names: Collection[str]) -> Program:
+        """Without the steps after the last one that makes any of these values."""
+        names = set(names)
+        makers = (n for n, step in enumerate(self.steps, 1) if names.intersection(step.outputs))
+        return replace(self, steps=self.steps[: max(makers, default=1)])
+
     def with_constants(self, values: Values) -> Program:
         constants = {**self.constants, **values}
         return replace(self, constants=constants, edited=self.edited.union(values))
@@ -88,7 +106,7 @@ class Program:
         what it returns is used in its place.
         """
         wanted = self.graph.outputs if wanted is None else wanted
-        fixed = {**self.constants, **(constants or {})}
+        fixed = ChainMap(cast(Any, constants or {}), cast(Any, self.constants))
         observe = observe or (lambda name, value: value)
         stacks = {name: observe(name, value) for name, value in inputs.items()}
         count = next(iter(stacks.values())).shape[0]
@@ -103,6 +121,10 @@ class Program:
 
 def run_step(step: Step, stacks: Values, constants: Values) -> tuple[torch.Tensor, ...]:
     """The stacks that one step gives. An input that is not in `stacks` is a constant."""
+    if step.takes_stacks and not stacks.keys().isdisjoint(step.inputs):
+        return tuple(
+            step.function(*(stacks[x] if x in stacks else constants[x] for x in step.inputs))
+        )
     stacked = [name in stacks for name in step.inputs]
     values = [stacks[name] if name in stacks else constants[name] for name in step.inputs]
     count = next((v.shape[0] for v, each in zip(values, stacked, strict=True) if each), 1)

@@ -17,7 +17,7 @@ class FloatOutputs:
     """Runs a sample once, unless its results are too large to keep."""
 
     def __init__(self, program: Program, names: Iterable[str]) -> None:
-        self.program, self._names = program, list(dict.fromkeys(names))
+        self.program, self.names = program, list(dict.fromkeys(names))
         self._kept: dict[bytes, tuple[Values, int]] = {}  # by digest: some results, and its row
         self._room = _MOST_BYTES
 
@@ -35,8 +35,8 @@ class FloatOutputs:
     def _results(self, inputs: Values, digests: list[bytes]) -> Values:
         if all(digest in self._kept for digest in digests):
             rows = [self._kept[digest] for digest in digests]
-            return {name: torch.stack([x[name][row] for x, row in rows]) for name in self._names}
-        results = self.program.run(inputs, wanted=self._names)
+            return {name: torch.stack([x[name][row] for x, row in rows]) for name in self.names}
+        results = self.program.run(inputs, wanted=self.names)
         if (size := sum(stack.nbytes for stack in results.values())) <= self._room:
             self._room -= size
             # A slice would hold on to the whole tensor that it was cut from.

@@ -171,7 +171,7 @@ def test_every_kind_of_picture_gives_the_clean_pixels(tmp_path):
         (folder / stray).write_text("not a picture")
     (folder / "a" / "album.jpg").mkdir()
     found = Folder.read(folder)
-    (pixels,), (labels,) = picture_batches(found.pictures, Framing(6, 8)), found.labellings(2)
+    (pixels,), (labels,) = picture_batches(found.files, Framing(6, 8)), found.labellings(2)
     assert np.array_equal(pixels, np.broadcast_to(levels, (7, 3, 6, 8)))
     assert sorted(labels) == [0] * 5 + [1] * 2
 

@@ -36,6 +36,8 @@ CALLS = {
     "profile": f"model data_gen= tpc= * plan= batch_sizes= seconds= threads= {COMMON}",
     "diagnose": f"model data_gen= tpc= * {COMMON}",
     "load_plan": "path model *",
+    "Files": "path * hop= columns= label_column= labels= classes= rate= preprocess=",
+    "Synthetic": "input_range= * scale= mean= std=",
     "load_tpc": "tpc= *",
     "Rule": "match op= weight_bits= activation_bits= group_size= *",
     "ResourceUtilization": "weights_memory= activation_memory= total_memory= bops= latency= *",
@@ -178,11 +180,14 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     python("import sys, hatchling.build as b; b.build_wheel(sys.argv[1])", tmp_path, cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
-    assert (site / "mpplanner" / "py.typed").is_file()
+    for source, place in (("mpplanner", "mpplanner"), ("tpc", "mpplanner/hardware/builtin")):
+        files = (x for x in (ROOT / source).rglob("*.*") if "__pycache__" not in x.parts)
+        assert not [x for x in files if not (site / place / x.relative_to(ROOT / source)).exists()]
     script = (
         "import sys, mpplanner.cli.main as m; assert m.__file__.startswith(sys.argv[1]);"
         "m.main(sys.argv[2:])"
     )
-    line = ("size", STORED / "model.onnx", "--target", "rp2040", "--report", "r.html", "--json")
+    line = ("search", STORED / "source.tflite", "--target", "rp2040+c", "--out", "out", "--json")
     out = python(script, site, *line, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
-    assert json.loads(out)["verdict"] == "fits" and (tmp_path / "r.html").is_file()
+    assert json.loads(out)["verdict"] == "fits" and (tmp_path / "out/report.html").is_file()
+    assert "void model_invoke(" in (tmp_path / "out/model.c").read_text()

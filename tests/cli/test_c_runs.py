@@ -30,6 +30,7 @@ def sources(name):
 
 
 @pytest.mark.parametrize("has_manifest", [True, False])
+@pytest.mark.sampled(2)
 def test_a_run_is_whole_and_the_next_replaces_it(run, has_manifest):
     status, out, _ = run(f"{SEARCH} {BOARD} --out out --name wake_word")
     first = contents("out")

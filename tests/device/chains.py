@@ -37,6 +37,40 @@ class Generator(generated.Generator):
             options("Concatenation", axis=axis),
         )
 
+    def enlarged(self, data):
+        return self.resize(data, [self.pick(12, 18, 32), self.pick(9, 16)])
+
+    def shuffled(self, data):
+        """The channels, by way of a fifth axis: dealt out, or every other one."""
+        net, (*sides, depth) = self.net, self.net.shape(data)
+        if depth % 2:
+            return self.resize(data)
+        split = net.reshape(data, [*sides, depth // 2, 2])
+        if self.pick(0, 1):
+            result = net.like(data, [*sides, 2, depth // 2])
+            net.op("TRANSPOSE", [split, net.integers([0, 1, 2, 4, 3])], [result])
+            return net.reshape(result, [*sides, depth])
+        shape = [*sides, depth // 2, 1]
+        inputs = [split, net.integers([0, 0, 0, 0, 1]), net.integers(shape)]
+        return net.reshape(net.op("SLICE", inputs, [net.like(data, shape)]), shape[:4])
+
+    def heads(self, data):
+        """As a detector ends: the results of some branches, flattened, one after another."""
+        net, depth = self.net, self.pick(3, 16, 32)
+        parts = []
+        for _ in range(self.pick(2, 3)):
+            inputs, spread = self.weighted(data, [depth, 1, 1, net.shape(data)[3]], 0)
+            shape = [*net.shape(data)[:3], depth]
+            made = net.like(parts[0], shape) if parts else self.made(shape, spread)
+            net.op("CONV_2D", [data, *inputs], [made], options("Conv2D", strideH=1, strideW=1))
+            parts.append(net.reshape(made, [1, shape[1] * shape[2], depth]))
+        while parts[1:]:
+            count = self.pick(2, len(parts))
+            result = net.like(parts[0], [1, sum(net.shape(x)[1] for x in parts[:count]), depth])
+            net.op("CONCATENATION", parts[:count], [result], options("Concatenation", axis=1))
+            parts = [*parts[count:], result]
+        return parts[0]
+
     def global_pool(self, data):
         _, height, width, depth = self.net.shape(data)
         settings = options(
@@ -50,11 +84,18 @@ class Generator(generated.Generator):
         data = self.made([1, self.pick(9, 16, 23), self.pick(5, 8, 12), self.pick(1, 3, 4, 8)], 2)
         self.net.graph.inputs, outputs = [data], []
         blocks = [self.conv, self.depthwise] * 3 + [self.residual, self.arithmetic] * 2
-        blocks += [self.pool, self.function, self.movement, self.joined]
+        blocks += [
+            self.pool,
+            self.function,
+            self.movement,
+            self.joined,
+            self.enlarged,
+            self.shuffled,
+        ]
         for _ in range(self.chance.randint(3, 8)):
             outputs += [data] * (self.chance.random() < 0.05 and data != self.net.graph.inputs[0])
             data = self.pick(*blocks)(data)
-        end = self.pick(self.global_pool, self.reduction, self.conv)
+        end = self.pick(self.global_pool, self.reduction, self.conv, self.heads)
         self.net.graph.outputs = [*outputs, end(data)]
         return serialize(self.net.model)
 

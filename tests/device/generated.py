@@ -150,9 +150,10 @@ class Generator:
         inputs = [data, self.net.integers(axes)]
         return self.net.op(name, inputs, [result], options("Reducer", keepDims=True))
 
-    def resize(self, data):
+    def resize(self, data, sides=None):
         batch, *_, depth = self.net.shape(data)
-        sides, is_nearest = [self.pick(1, 4, 7, 12), self.pick(3, 8, 13)], self.pick(0, 1)
+        sides = sides or [self.pick(1, 4, 7, 12), self.pick(3, 8, 13)]
+        is_nearest = self.pick(0, 1)
         table = "ResizeNearestNeighbor" if is_nearest or self.is_wide else "ResizeBilinear"
         fields = self.pick({}, {"alignCorners": True}, {"halfPixelCenters": True})
         name = "RESIZE_BILINEAR" if "Bil" in table else "RESIZE_NEAREST_NEIGHBOR"

@@ -36,6 +36,6 @@ def outputs_of(data, inputs, count):
 
 
 def assert_equal(program, found, expected):
-    makers = {operator.output: operator for operator in program.operators}
+    makers = {operator.output: operator.op for operator in program.operators}
     for port, ours, theirs in zip(program.outputs, found, expected, strict=True):
-        np.testing.assert_array_equal(ours, theirs, str(makers[port.buffer].op), strict=True)
+        np.testing.assert_array_equal(ours, theirs, str(makers.get(port.buffer)), strict=True)

@@ -13,7 +13,7 @@ pytest.importorskip("tflite_micro", reason="the tflite-micro package is not inst
 import mpplanner as mp
 from tests.readers.tflite.building import Net
 from tests.readers.tflite.single import binary, conv, dense, pad, transpose, upconv
-from tests.readers.tflite.specimens import SHAPE, svdf
+from tests.readers.tflite.specimens import SHAPE, lstm, svdf
 
 PLAIN, DSP, HELIUM = BOARDS = ("rp2040", "tflm", "tflm-helium")
 TARGETS = {name: mp.load_tpc(name) for name in (*BOARDS, "tflm-host")}
@@ -32,6 +32,11 @@ def coherent(sides):
 def filtered():
     net = Net()
     return net, svdf(net, net.input(SHAPE))
+
+
+def recurrent(steps, dtype="int8"):
+    net = Net(dtype)
+    return net, lstm(net, net.input(SHAPE), steps)
 
 
 CASES = {
@@ -61,6 +66,9 @@ CASES = {
     "dense, short bias": (lambda: dense((1, 8), 4, bias="int32", **WIDE), BOARDS),
     "dense, scales": (lambda: dense((1, 8), 4, per_channel=True, **WIDE), BOARDS),
     "SVDF": (filtered, BOARDS),
+    "LSTM": (lambda: recurrent(16), ()),
+    "LSTM by steps": (lambda: recurrent(1), BOARDS),
+    "LSTM by steps, float": (lambda: recurrent(1, "float32"), ()),
     "transposed": (lambda: upconv((1, 4, 4, 8), 4, (4, 4), (2, 2)), BOARDS),
     "transposed, valid": (lambda: upconv((1, 4, 4, 8), 4, (4, 4), (2, 2), same=False), ()),
     "transposed, deep": (lambda: upconv((1, 4, 4, 17), 4, (4, 4), (2, 2)), ()),

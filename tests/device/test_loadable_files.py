@@ -142,4 +142,4 @@ def test_a_search_is_not_advised_where_it_cannot_run(tmp_path):
     (gap,) = gaps(net.save(tmp_path / "m.tflite", result))
     assert "sparse" in gap
     assert "convert the model again" in gap
-    assert set(to_onnx._RULES) == searchable.OPERATORS
+    assert set(to_onnx._RULES) - {"CALL_ONCE", "ASSIGN_VARIABLE"} == searchable.OPERATORS

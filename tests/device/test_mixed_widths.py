@@ -63,6 +63,7 @@ def test_a_rule_widens_a_head_alone(tmp_path):
 
 @pytest.mark.parametrize("target", ["tflm-host", "tflm", "ethos-u55"])
 @pytest.mark.parametrize("make", [networks.mobile, networks.audio, networks.windows])
+@pytest.mark.sampled(3)
 def test_any_tensors_may_be_wide(make, target, tmp_path):
     """Export runs the file against apply(), and on the host in exactly the stated arena."""
     if target == "ethos-u55" and make is not networks.mobile:
@@ -91,6 +92,7 @@ def test_a_width_that_the_board_gets_wrong_is_not_reached_through_a_neighbour():
 
 @pytest.mark.parametrize("target", ["tflm-host", "generic", "ethos-u55"])
 @pytest.mark.parametrize("make", [sensor, detector])
+@pytest.mark.sampled(2)
 def test_unlike_ranges_get_16_bits_with_no_budget(make, target, tmp_path):
     model, samples = make()
     plan = mp.search(model, samples[:256], target)

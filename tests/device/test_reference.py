@@ -57,6 +57,5 @@ def test_what_it_cannot_run_is_named(shared_data):
         file = ModelFile((shared_data / "published" / f"{name}.tflite").read_bytes())
         return " ".join(map(str, load(file)[1]))
 
-    assert "LSTM" in reasons("keras_lstm_mnist_ptq")
     assert "computes in uint8" in reasons("mobilenet_v1_0.25_128_quant")
     assert "computes in float32" in reasons("face_detection_short_range")

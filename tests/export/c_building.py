@@ -28,16 +28,10 @@ def on_host(models, inputs, folder):
     """Each model's outputs, under the sanitizers, from an arena of exactly the stated size."""
     arenas = list(map(toolchain.arenas_for, models, inputs))
     runs = "".join(
-        f"run({x.name}_invoke, {y.shape[1]}, {len(y)});"
-        for x, y in zip(models, arenas, strict=True)
+        toolchain.running(x, y, "stdin, stdout") for x, y in zip(models, arenas, strict=True)
     )
     (folder / "all.c").write_text(
-        joined(models) + "#include <stdio.h>\n#include <stdlib.h>\n"
-        "static void run(void (*invoke)(void *), size_t size, int count) {\n"
-        "  void *arena = malloc(size);\n"
-        "  while (count-- && fread(arena, size, 1, stdin))\n"
-        "    invoke(arena), fwrite(arena, size, 1, stdout);\n"
-        f"  free(arena);\n}}\nint main(void) {{ {runs} return 0; }}\n"
+        f"{joined(models)}{toolchain.RUNNER}int main(void) {{ {runs} return 0; }}\n"
     )
     subprocess.run(["gcc", "-std=c99", "-O1", *STRICT, *SANITIZED, "all.c"], cwd=folder, check=True)
     given = b"".join(stack.tobytes() for stack in arenas)

@@ -80,9 +80,9 @@ def rows(path, means=0):
     return net.save(path, net.dense(data, 5, per_channel=False), *outputs)
 
 
-def squared_difference(path):
+def sum_of_many(path):
     net, data = _started()
-    return net.save(path, net.binary("SQUARED_DIFFERENCE", data, net.conv(data, 4)))
+    return net.save(path, net.op("ADD_N", [data, net.conv(data, 4)], [net.like(data)]))
 
 
 def within_one(path):

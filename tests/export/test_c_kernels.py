@@ -32,6 +32,10 @@ def by_rows(tpc):
     targets = (with_streamed_input(tpc), tpc, tpc)
     models = [CModel.of(chains.program(x), targets[x % 3], f"m{x}", 0) for x in range(200)]
     assert sum(bool(model.stretches) for model in models) > 120
+    assert sum(any(x.parts for x in model.usage.flow.tasks) for model in models) > 15
+    stages = [y for model in models for x in model.usage.model.stretches for y in x.stages[1:]]
+    assert sum(any(x.view for x in stage.reads) for stage in stages) > 10
+    assert sum(any(x.starts for x in stage.reads) for stage in stages) > 10
     assert {model.usage.is_streamed for model in models if model.picture} == {True, False}
     return models
 
@@ -71,12 +75,12 @@ def test_on_the_host_under_sanitizers(cases, tmp_path):
 
 @needs_arm_gcc
 @pytest.mark.parametrize("build", ["cortex-m4", "cortex-m0plus", "cortex-m33 -O0"])
-def test_on_an_emulated_core(cases, build):
+def test_on_an_emulated_core(cases, build, pytestconfig):
     models, inputs, expected = cases
     if build != "cortex-m4" and len(models) == len(micro.INTEGER_FILES):
         models, inputs, expected = (each[:3] for each in cases)  # the large ones would take long
-    elif build != "cortex-m4":
-        models, inputs, expected = (each[:80] for each in cases)
+    elif not pytestconfig.getoption("--every-case"):
+        models, inputs, expected = (each[: 100 if build == "cortex-m4" else 40] for each in cases)
     assert_all_equal(models, c_building.emulated(models, inputs, *build.split()), expected)
 
 

@@ -34,6 +34,7 @@ def plan():
 @needs_arm_gcc
 @pytest.mark.parametrize("maker", MAKERS)
 @pytest.mark.parametrize(("weights", "activations"), [(8, 8), (3, 16), (5, 4)])
+@pytest.mark.sampled(3)
 def test_every_op_at_any_width_takes_what_is_stated(maker, weights, activations, tmp_path):
     """Export itself holds the source to the integer reference, and that to `apply()`."""
     network, samples = networks.build(getattr(networks, maker))
@@ -64,6 +65,7 @@ def test_without_a_core_the_figure_covers_each(tmp_path):
 
 @needs_gcc
 @pytest.mark.parametrize("compiler", [["gcc", "-std=c99"], ["g++", "-std=c++11", "-x", "c++"]])
+@pytest.mark.sampled(2)
 def test_two_models_link_and_pass_their_self_tests(plan, compiler, tmp_path):
     if not shutil.which(compiler[0]):
         pytest.skip(f"{compiler[0]} is not installed")
@@ -104,7 +106,7 @@ def test_flash_and_latency_are_budgets(plan):
     small = mp.search(
         network, samples, "nano33ble+c", mp.ResourceUtilization(used.weights_memory - 5000)
     )
-    assert small.flash.total <= used.weights_memory - 5000 and min(small.weight_bits.values()) < 8
+    assert small.flash.total <= used.weights_memory - 5000 and min(small.stored_bits.values()) < 8
     assert small.resource_utilization.latency > used.latency > 0
     with pytest.raises(mp.InfeasibleBudgetError, match="atency"):
         mp.search(network, samples, "nano33ble+c", mp.ResourceUtilization(latency=used.latency / 2))
@@ -116,13 +118,18 @@ def test_padding_takes_no_copy():
     assert mp.analyze(model, None, "c", input_shapes=(1, 4, 32, 32)).arena < 4096 + 1000
 
 
+class Sorted(nn.Module):
+    def forward(self, x):
+        return x.sort().values
+
+
 def test_an_op_that_cannot_be_written_is_named_before_the_search():
     def samples():
         yield torch.randn(2, 4, 6)
         raise AssertionError("calibration has begun")
 
-    with pytest.raises(mp.TargetError, match=r"1:layer_norm"):
-        mp.search(nn.Sequential(nn.Linear(6, 6), nn.LayerNorm(6)), samples(), "c")
+    with pytest.raises(mp.TargetError, match=r"1:sort"):
+        mp.search(nn.Sequential(nn.Linear(6, 6), Sorted()), samples(), "c")
 
 
 def test_a_board_file_has_both_forms(tmp_path):

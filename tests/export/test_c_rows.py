@@ -3,9 +3,11 @@
 import itertools
 import json
 import random
+import re
 import subprocess
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +16,10 @@ from torch import nn
 import mpplanner as mp
 from mpplanner.device.c.rows import Reach, RowStage, Stretch, gap
 from mpplanner.export.c.source import CModel
+from mpplanner.report import mending
 from mpplanner.resources import dataflow, validate
+from mpplanner.resources.arena import Arena, place
+from mpplanner.resources.dataflow import Task
 from mpplanner.resources.stretching import Stretcher
 from tests.device import chains
 from tests.export.c_building import SANITIZED, STRICT, needs_gcc
@@ -55,6 +60,13 @@ def test_rings_and_gap_by_hand():
     assert gap(BLOCK, trace, "x", 10, 30) == 8 * 30 - 80
 
 
+def test_rows_that_are_never_needed_together_share_their_room():
+    names, spans = "xabcdey", (1, 1, 1, 3, 1, 1)
+    stages = zip(names[:-1], names[1:], spans, strict=True)
+    trace = Stretch(tuple(RowStage(y, y, 8, (Reach(x, 8, n),)) for x, y, n in stages)).trace
+    assert trace.hosts == {"a": "d", "b": "e", "c": "c", "d": "d", "e": "e"}
+
+
 @pytest.mark.parametrize(
     ("change", "lost"),
     [
@@ -70,6 +82,58 @@ def test_the_validator_finds_a_row_that_is_lost(change, lost):
     assert fault is None if lost is None else lost in fault
 
 
+@pytest.mark.parametrize(
+    ("offsets", "parts", "fault"),
+    [
+        ((0, 24, 8, 8), ((1, 16), (2, 0)), None),
+        ((0, 20, 8, 8), ((1, 16), (2, 0)), "buffer 1 is not at its place"),
+        ((0, 20, 8, 8), ((1, 12), (2, 0)), "overlap during task 1"),
+        ((0, 28, 8, 8), ((1, 20), (2, 0)), "inside its output"),
+        ((0, 24, 8, 8), ((2, 0),), "overlap during task 2"),
+    ],
+)
+def test_the_validator_holds_a_part_to_its_place(offsets, parts, fault):
+    tasks = Task((0,), (1,)), Task((0,), (2,)), Task((1, 2), (3,), parts=parts)
+    flow = dataflow.Dataflow((8, 16, 16, 32), tasks, frozenset([3]))
+    found = " ".join(validate.faults(flow, range(3), Arena(64, offsets, (0, 0, 0))))
+    assert fault in found if fault else not found and place(flow, range(3)).size == 40
+
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.heads = nn.ModuleList(nn.Conv2d(3, 32, 3, stride, 1) for stride in (1, 2))
+
+    def forward(self, x):
+        return torch.cat([head(x).flatten(2).transpose(1, 2) for head in self.heads], 1)
+
+
+class Shuffling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last = nn.Conv2d(3, 16, 3, 2, 1), nn.Conv2d(16, 2, 3, 2, 1)
+
+    def forward(self, x):
+        x = nn.functional.interpolate(self.first(x).relu(), scale_factor=2)
+        return self.last(x.view(-1, 2, 8, 32, 32).transpose(1, 2).reshape(-1, 16, 32, 32))
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("model", "ram"),
+    [(Heads, (1024 + 256) * 32 + 3072 + 1500), (Shuffling, 32 * 32 * 16 // 2)],
+)
+def test_a_detector_s_joins_resizes_and_shuffles_take_no_copy(model, ram, tmp_path):
+    """The joined result and the picture; and half of the resized tensor."""
+    rules = [mp.Rule("*", activation_bits=8)]
+    plan = mp.search(model(), pictures(), "nano33ble+c", within(ram), config=FAST, rules=rules)
+    assert "bit for bit" in plan.export(tmp_path / "a.c").checks[0]
+    assert plan.resource_utilization.activation_memory <= ram
+    plan.report(tmp_path / "report.html")
+
+
 @pytest.mark.parametrize("seed", range(2, 40, 4))
 def test_the_least_peak_is_that_of_the_best_division(seed):
     """Divisions are counted by the cost model, which shares no sum with the search."""
@@ -80,22 +144,20 @@ def test_the_least_peak_is_that_of_the_best_division(seed):
         if end == 0:
             yield ()
         for option in stretcher.options[end - 1] if end else ():
-            yield from ((*x, option.stretch) for x in divisions(option.start))
+            yield from ((*x, option) for x in divisions(option.start))
 
     def peak(model):
         flow = model.dataflow(usage.widths)
-        return dataflow.peak(
-            flow, range(len(flow.tasks)) if model.stretches else usage.schedule.order
-        )
+        return dataflow.peak(flow, range(len(flow.tasks)))
 
     some = itertools.islice(divisions(len(usage.model.steps)), 0, 400, 7)
-    peaks = [peak(stretcher.with_stretches(tuple(filter(None, x)))) for x in some]
+    peaks = [peak(stretcher.divided(x)) for x in some]
     assert peak(stretcher.fastest(stretcher.least)) == stretcher.least <= min(peaks)
 
 
 @pytest.mark.parametrize(
     ("name", "least", "streamed"),
-    [("vww_96_int8", 30, 20), ("pretrainedResnet_quant", 22, 22), ("kws_ref_model", 8, 8)],
+    [("vww_96_int8", 30, 20), ("pretrainedResnet_quant", 22, 22), ("kws_ref_model", 7, 6.5)],
 )
 def test_the_least_ram_is_stated_and_can_be_had(shared_data, name, least, streamed):
     path = shared_data / "tflite" / f"{name}.tflite"
@@ -233,6 +295,35 @@ def test_more_widths_to_choose_from_lose_no_plan():
         used = analyze(within(ram), rules=[mp.Rule("*", activation_bits=8)]).resource_utilization
         limits = mp.ResourceUtilization(used.weights_memory - 200, ram, latency=used.latency * 1.2)
         assert analyze(limits).verdict == "needs_mixed_precision"
+
+
+def test_the_budget_that_an_error_advises_fits_with_the_others():
+    """The least RAM takes 4 bits and rows, which both take time."""
+    analyze = partial(mp.analyze, Residual(1), None, "nano33ble+c", input_shapes=(1, 3, 32, 32))
+    used = analyze(within(9000), rules=[mp.Rule("*", activation_bits=8)]).resource_utilization
+    budget = partial(mp.ResourceUtilization, latency=used.latency * 1.02)
+    reason = analyze(budget(activation_memory=1000)).reason
+    figures = re.search(r"reach is ([\d,]+) B.*raise the budget to ([\d,]+) B", reason).groups()
+    least, enough = (int(x.replace(",", "")) for x in figures)
+    assert least < enough <= 9000
+    assert analyze(budget(activation_memory=enough)).verdict in ("fits", "needs_mixed_precision")
+
+
+def test_a_remedy_asks_for_the_ram_that_it_needs_by_rows(monkeypatch):
+    sized = mp.analyze(network(), None, "c", within("9 KiB"), input_shapes=(1, 3, 32, 32))
+    wide = [mp.Rule(x.name, activation_bits=16) for x in sized._prepared.candidates.activations[:3]]
+    monkeypatch.setattr(mending, "_rules", lambda subject: wide)
+    monkeypatch.setattr(mending, "needs_remedy", bool)
+    subject = SimpleNamespace(fidelity=True, prepared=sized._prepared, sizing=sized, is_plan=False)
+    (ram,) = mending.remedy_for(subject).raised.values()
+    again = mp.analyze(network(), None, "c", within(ram), input_shapes=(1, 3, 32, 32), rules=wide)
+    assert again.verdict == "fits" and ram < 2 * 32 * 32 * 16  # one of those tensors, whole
+
+
+def test_the_largest_parts_count_shared_bytes_once():
+    meter = mp.prepare(nn.Conv2d(3, 2, 1), None, "c", input_shapes=(1, 3, 32, 32)).meter
+    parts = meter.within({mp.RUTarget.ACTIVATION: 0}).base.parts(mp.RUTarget.ACTIVATION)
+    assert sorted(parts.values())[-1] == 3 * 32 * 32 and 2 * 32 * 32 not in parts.values()
 
 
 def test_a_term_moves_with_its_own_choices_alone():

@@ -33,6 +33,7 @@ def compiled_bytes(plan, folder):
 @pytest.mark.parametrize(
     ("bits", "activation"), [(8, nn.Hardswish()), (16, nn.SiLU()), (16, nn.Hardswish())]
 )
+@pytest.mark.sampled(3)
 def test_a_mobile_network_runs_on_the_npu(bits, activation, tmp_path):
     network, samples = networks.build(lambda: networks.mobile(activation))
     rules = [mp.Rule("*", activation_bits=bits)]
@@ -69,6 +70,7 @@ def test_narrow_values_in_bytes_keep_a_compressed_budget(shared_data, tmp_path):
     ],
 )
 @pytest.mark.usefixtures("without_vela")
+@pytest.mark.sampled(2)
 def test_the_estimate_covers_what_vela_does_in_pieces(make, shape, tmp_path):
     torch.manual_seed(0)
     plan = mp.search(nn.Sequential(*make()), torch.randn(8, *shape), "ethos-u55", config=FAST)

@@ -14,10 +14,11 @@ from mpplanner.cli.main import main
 from mpplanner.device.tflite.file import ModelFile
 from mpplanner.export.tflite import c_source
 from mpplanner.hardware.tflite_names import TYPES
-from tests.device import generated
+from tests.device import generated, streaming
 from tests.device.micro import INTEGER_FILES, outputs_of
 from tests.export import exact_files
 from tests.export.c_building import SANITIZED, STRICT, needs_gcc
+from tests.readers.tflite.building import Net
 
 KWS = "tflite/kws_ref_model.tflite"
 
@@ -151,15 +152,42 @@ def test_a_clamp_that_tflite_micro_lacks_goes_to_c(tmp_path):
     assert "cannot run the source" in plan.export(tmp_path / "model.c").checks[0]
 
 
+@needs_gcc
 @pytest.mark.parametrize("name", ["keras_lstm_mnist_ptq", "okay_nabu"])
-def test_a_stateful_file_goes_to_its_own_runtime_only(shared_data, tmp_path, name):
+def test_a_stateful_file_keeps_its_outputs_in_less_ram(shared_data, tmp_path, name):
     source = shared_data / f"published/{name}.tflite"
-    plan, _ = check_file(source, tmp_path)
-    with pytest.raises(mp.ModelError, match="only its runtime"):
-        plan.apply()
-    with pytest.raises(mp.TargetError, match=r"cannot be written as C.*(LSTM|CALL_ONCE)"):
-        mp.search(source, None, "c")
-    assert mp.analyze(source, tpc="c").verdict == "unknown"
+    in_runtime, _ = check_file(source, tmp_path)
+    assert mp.prepare(source, tpc="tflm").obstacle is None
+    in_c = mp.search(source, None, "c")
+    assert all("bit for bit" in text for text in in_c.export(tmp_path / "model.c").checks[:2])
+    ram = [plan.resource_utilization.activation_memory for plan in (in_c, in_runtime)]
+    assert ram[0] < 0.7 * ram[1]
+
+
+@needs_gcc
+def test_outputs_that_the_user_feeds_back_become_state(tmp_path):
+    """A history that keeps its scale, and a sum that leaves on another than it enters."""
+    net, calls = Net(), generated.random_inputs([((1, 1, 4), "int8")], 9)
+    frame, past, total = net.input([1, 1, 4]), net.input([1, 5, 4]), net.input([1, 3])
+    window = streaming.joined(net, past, frame, 1)
+    summed = net.binary("ADD", net.dense(net.reshape(window, [1, 24]), 3, per_channel=False), total)
+    coarser = net.op("QUANTIZE", [summed], [net.tensor([1, 3], scales=[1 / 8], zero=3)])
+    source = net.save(
+        tmp_path / "source.tflite", summed, streaming.tail(net, window, 1, 5), coarser
+    )
+    names = [name for name, _, _ in ends(source.read_bytes())[1]]
+    states = {names[1]: f"t{past}", names[2]: f"t{total}"}
+    state, expected = [np.zeros((1, 1, 5, 4), np.int8), np.zeros((1, 1, 3), np.int8)], []
+    for codes in calls[0]:
+        result, kept, sums = outputs_of(source.read_bytes(), [codes[None], *state], 3)
+        state = [kept, (2 * (sums.astype(int) - 3)).clip(-128, 127).astype(np.int8)]
+        expected.append(result[0])
+    plan = mp.search(source, None, "c", states=states)
+    plan = mp.load_plan(plan.save(tmp_path / "a.plan"), source)
+    assert "bit for bit" in plan.export(tmp_path / "model.c").checks[0]
+    assert run_c(tmp_path, calls, expected[:1]) == by_sample([expected])
+    file = mp.search(source, None, "tflm-host", states=states).export(tmp_path / "new.tflite").path
+    np.testing.assert_array_equal(outputs_of(file.read_bytes(), calls, 1), [expected])
 
 
 def test_what_cannot_be_kept_is_named(shared_data, tmp_path):
@@ -167,8 +195,8 @@ def test_what_cannot_be_kept_is_named(shared_data, tmp_path):
     for target in ("c", "tflm"):
         with pytest.raises(mp.TargetError, match=r"0:CONV_2D.*uint8.*--data"):
             mp.search(legacy, None, target)
-    with pytest.raises(mp.TargetError, match=r"2:SQUARED_DIFFERENCE.*no integer kernel"):
-        mp.search(exact_files.squared_difference(tmp_path / "source.tflite"), None, "c")
+    with pytest.raises(mp.TargetError, match=r"2:ADD_N.*no integer kernel.*--outputs"):
+        mp.search(exact_files.sum_of_many(tmp_path / "source.tflite"), None, "c")
     with pytest.raises(mp.TargetError, match="Name a target"):
         mp.search(shared_data / KWS, None)
     with pytest.raises(mp.DataError):

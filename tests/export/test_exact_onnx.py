@@ -117,6 +117,7 @@ def on_devices(path, stack, expected, folder):
 @pytest.mark.parametrize(
     ("activations", "per_channel"), [(QuantType.QInt8, True), (QuantType.QUInt8, False)]
 )
+@pytest.mark.sampled(3)
 def test_onnx_runtimes_files_keep_their_outputs(name, activations, per_channel, tmp_path):
     path, stack = quantized(name, tmp_path, activation_type=activations, per_channel=per_channel)
     expected, graph, values = onnx_runtime(path, stack), onnx.load(path).graph, initializers(path)

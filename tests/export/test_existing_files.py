@@ -60,6 +60,22 @@ def test_rewriting_changes_no_output_and_never_grows(case, tmp_path, monkeypatch
     assert outputs(result.path, after) == outputs(tmp_path / "old.tflite", before)
 
 
+@pytest.mark.parametrize("suffix", [".tflite", ".c"])
+def test_rewriting_a_part_of_a_file(suffix, tmp_path, capsys):
+    net, path = building.Net(), tmp_path / f"part{suffix}"
+    first = net.conv(net.input([1, 8, 8, 3]), 4)
+    second = net.conv(first, 6, stride=2)
+    whole = net.save(tmp_path / "whole.tflite", net.squash("SOFTMAX", net.conv(second, 64)))
+    flags = "--target", "tflm-host", "--outputs", f"t{second}", f"t{first}", "--rewrite", path
+    arena = command(capsys, "size", whole, *flags)["rewrite"]["arena_bytes"][1]
+    if suffix == ".c":
+        header = path.with_suffix(".h").read_text()
+        assert "AddConv2D" in header and "Softmax" not in header and "OUTPUT1_SHAPE" in header
+    else:
+        assert len(unpacked(path).subgraphs[0].operators) == 2
+        assert outputs(path, arena) == outputs(net.save(whole, second, first), 2**16)
+
+
 def test_only_tflite_files_are_rewritten(tmp_path):
     with pytest.raises(mp.ModelError, match="can be rewritten"):
         rewrite(tmp_path / "m.onnx", mp.load_tpc("tflm"), tmp_path / "new.tflite")
@@ -111,9 +127,8 @@ def test_searching_a_float_file_from_the_command_line(tmp_path, capsys):
 
 
 def test_an_operator_that_cannot_be_searched_is_named(tmp_path):
-    name = next(name for name in specimens.SPECIMENS if "LSTM" in str(name).upper())
-    specimens.specimen(name, tmp_path / "m.tflite")
-    with pytest.raises(mp.ModelError, match="UNIDIRECTIONAL_SEQUENCE_LSTM"):
+    specimens.specimen("branch-float32", tmp_path / "m.tflite")
+    with pytest.raises(mp.ModelError, match="with IF"):
         mp.search(tmp_path / "m.tflite", np.zeros((4, 4, 4, 8), np.float32), "tflm")
     diagnosis = mp.diagnose(tmp_path / "m.tflite")
-    assert not diagnosis.plannable and "LSTM" in diagnosis.attempts[-1].message
+    assert not diagnosis.plannable and "with IF" in diagnosis.attempts[-1].message

@@ -124,6 +124,7 @@ MODULES = {
 
 
 @pytest.mark.parametrize("rank", MODULES)
+@pytest.mark.sampled(3)
 def test_a_modules_pools_give_what_pytorchs_do(tmp_path, rank):
     model = Pools(getattr(nn, f"Conv{rank}d")(2, 4, 1), *MODULES[rank]).eval()
     x = torch.randn(16, 2, *[7] * rank)

@@ -16,6 +16,7 @@ from mpplanner.device.tflite.serializing import serialize
 from mpplanner.device.tflite.stripe_options import options as stripe_options
 from mpplanner.errors import InfeasibleBudgetError
 from mpplanner.export.tflite import micro
+from mpplanner.resources import validate
 from tests.device import generated
 from tests.device.micro import loaded, outputs_of
 from tests.readers.tflite import building
@@ -126,6 +127,7 @@ def test_a_pad_that_is_same_goes_only_when_ram_needs_it(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [2, 3])
+@pytest.mark.sampled(2)
 def test_the_least_ram_that_is_reported_can_be_had(seed, tmp_path):
     (source := tmp_path / "source.tflite").write_bytes(Generator(seed).file())
     lowest, path = least(source), tmp_path / "model.tflite"
@@ -159,6 +161,14 @@ def test_rewrite_takes_a_ram_budget(tmp_path, capsys):
     assert_runs_as(source.read_bytes(), path.read_bytes(), after)
 
 
+def test_a_failed_check_is_a_bug_and_no_bad_input(tmp_path, monkeypatch, capsys):
+    (source := tmp_path / "source.tflite").write_bytes(two_layers())
+    monkeypatch.setattr(validate, "faults", lambda *given: ["two buffers overlap"])
+    with pytest.raises(SystemExit, match=r"^3$"):
+        main(["size", str(source), "--target", HOST, "--rewrite", str(tmp_path / "a.tflite")])
+    assert "as a bug" in capsys.readouterr().err and not (tmp_path / "a.tflite").exists()
+
+
 class Blocks(nn.Module):
     def __init__(self):
         super().__init__()
@@ -177,6 +187,7 @@ class Blocks(nn.Module):
 
 
 @pytest.mark.parametrize("has_dead_channels", [False, True])
+@pytest.mark.sampled(2)
 def test_a_searched_plan_gives_the_same_outputs_in_stripes(has_dead_channels, tmp_path):
     torch.manual_seed(0)
     model, samples = Blocks().eval(), torch.randn(16, 3, 32, 32)
@@ -218,3 +229,27 @@ def test_stripes_have_16_bit_layers_and_gates(tmp_path):
     plan = mp.search(model, samples, HOST, ram(90_000), rules=rules)
     plan.export(path := tmp_path / "model.tflite")  # which runs it in the stated arena
     assert plan.arena <= 90_000 and {"SLICE", "QUANTIZE"} <= {*operators(path.read_bytes())}
+
+
+def test_a_total_budget_calls_for_stripes(tmp_path):
+    (source := tmp_path / "source.tflite").write_bytes(two_layers((1, 1)))
+    budget = mp.ResourceUtilization(total_memory=50_000)
+    plan = mp.search(source, None, HOST, budget)
+    plan.export(path := tmp_path / "model.tflite")
+    assert path.stat().st_size + plan.arena <= 50_000 < mp.search(source, None, HOST).arena
+    assert_runs_as(source.read_bytes(), path.read_bytes(), plan.arena)
+    rules, budget = [mp.Rule("*", weight_bits=8)], mp.ResourceUtilization(total_memory=70_000)
+    sized = mp.analyze(
+        Blocks().eval(), None, HOST, budget, input_shapes=(1, 3, 32, 32), rules=rules
+    )
+    assert sized.verdict == "fits" and any("stripes" in note for note in sized.notes)
+
+
+def test_slower_stripes_are_taken_where_they_alone_keep_the_flash(tmp_path):
+    (source := tmp_path / "source.tflite").write_bytes(Generator(3).file())
+    fastest = mp.search(source, None, HOST, ram(40_000)).resource_utilization
+    both = mp.ResourceUtilization(fastest.weights_memory - 2000, 40_000)
+    plan = mp.search(source, None, HOST, both)
+    plan.export(path := tmp_path / "model.tflite")
+    assert path.stat().st_size <= both.weights_memory and plan.arena <= 40_000
+    assert_runs_as(source.read_bytes(), path.read_bytes(), plan.arena)

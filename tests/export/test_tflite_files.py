@@ -154,15 +154,24 @@ def never_read_twice(samples):
     raise AssertionError("calibration has begun")
 
 
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def test_ops_are_named_before_the_search(tmp_path):
     samples = torch.randn(8, 2, 6, 6)
-    lacking = nn.Sequential(nn.Conv2d(2, 2, 1), nn.GELU())
-    with pytest.raises(mp.TargetError, match=r"1:gelu"):
+    lacking = nn.Sequential(nn.Conv2d(2, 2, 1), Applying(lambda x: x.sort().values))
+    with pytest.raises(mp.TargetError, match=r"1:sort.*--outputs 0:conv2d"):
         mp.search(lacking, never_read_twice(samples), "tflm")
-    unwritten = nn.Sequential(nn.ReflectionPad2d(1), nn.Conv2d(2, 2, 3))
-    with pytest.warns(UserWarning, match="0:pad.*no operator for this variant"):
+    unwritten = nn.Sequential(nn.Conv2d(2, 2, 3), Applying(torch.floor))
+    with pytest.warns(UserWarning, match=r"1:floor.*--outputs 0:conv2d"):
         plan = mp.search(unwritten, samples, "tflm", config=FAST)
-    with pytest.raises(mp.ExportError, match="0:pad"):
+    with pytest.raises(mp.ExportError, match=r"1:floor.*--outputs 0:conv2d"):
         plan.export(tmp_path / "m.tflite")
     with pytest.raises(mp.ExportError, match="does not keep TFLite's rules"):
         mp.search(lacking, samples, config=FAST).export(tmp_path / "m.tflite")

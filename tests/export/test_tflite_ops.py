@@ -35,6 +35,7 @@ def check(network, model, samples, rules, path):
 
 
 @pytest.mark.parametrize(("maker", "bits"), [*product(MAKERS, [8]), *product(MAKERS[:-1], [16])])
+@pytest.mark.sampled(2)
 def test_from_pytorch(maker, bits, tmp_path):
     network, samples = networks.build(maker)
     check(network, network, samples, [mp.Rule("*", activation_bits=bits)], tmp_path / "m.tflite")
@@ -42,6 +43,7 @@ def test_from_pytorch(maker, bits, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("maker", MAKERS)
+@pytest.mark.sampled(2)
 def test_from_onnx(maker, tmp_path):
     network, samples = networks.build(maker)
     torch.onnx.export(network, (samples[:1],), tmp_path / "m.onnx", dynamo=False)

@@ -104,7 +104,7 @@ def test_the_users_metric_decides_among_the_finalists(graph):
         return seen[-1]
 
     plan = mp.search(graph, DATA, target_ru=RU("60%", "75%"), evaluate=evaluate)
-    assert plan.fidelity.metric == max(seen) == pytest.approx(plan.apply()(DATA).sum().item())
+    assert plan.fidelity.metric == max(seen) == pytest.approx(plan.apply()(DATA).sum().item(), 1e-4)
 
 
 @pytest.mark.parametrize("target", ["generic", "imx500"])

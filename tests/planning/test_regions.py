@@ -123,6 +123,7 @@ TRANSFORMERS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
+@pytest.mark.sampled(2)
 def test_transformers(name):
     model, inputs = transformer(name)
     for parameter in model.parameters():

@@ -44,9 +44,9 @@ def test_a_float_file_is_judged_as_it_stands(tmp_path, capsys):
 
 
 def test_a_model_that_cannot_be_exported_does_not_fit():
-    model = Net(lambda m, x: m.layer(x).sin(), None, layer=nn.Linear(8, 8))
+    model = Net(lambda m, x: m.layer(x).floor(), None, layer=nn.Linear(8, 8))
     analysis = mp.analyze(model, torch.zeros(1, 8), "tflm")
-    assert analysis.verdict == "unknown" and "sin" in analysis.reason
+    assert analysis.verdict == "unknown" and "floor" in analysis.reason
     with pytest.warns(UserWarning, match="cannot be written as TFLite"):
         plan = mp.search(model, torch.randn(8, 8), "tflm", config=FAST)
     assert (plan.verdict, plan.reason) == (analysis.verdict, analysis.reason)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 
 import numpy as np
 import torch
@@ -241,6 +242,19 @@ def _arithmetic(function):
     return op
 
 
+def _rearrange(a, shape, x):
+    if "cycles" not in a:
+        return x.reshape(a["factors"]).transpose(a["perm"])
+    sides = zip(a["cycles"], x.shape, strict=True)
+    return x[np.ix_(*((start + step * np.arange(n)) % n for (start, step), n in sides))]
+
+
+def _reduce(a, shape, x):
+    if "p" in a:
+        return _p_norm(a, shape, x)
+    return x.var(a["axes"], ddof=a["correction"]) ** (0.5 if a["root"] else 1)
+
+
 def _prelu(a, shape, x, slopes):
     if "axis" in a:
         slopes = slopes.reshape(-1, *[1] * (x.ndim - 1 - a["axis"]))
@@ -322,7 +336,7 @@ _OPS = {
     "sum": lambda a, shape, x: x.sum(a["axes"]),
     "reduce_max": lambda a, shape, x: x.max(a["axes"]),
     "reduce_min": lambda a, shape, x: x.min(a["axes"]),
-    "reduce": _p_norm,
+    "reduce": _reduce,
     "norm": lambda a, shape, x: np.nan_to_num(x / _p_norm(a, shape, x)),
     "argmax": _argmax,
     "softmax": _softmax,
@@ -334,10 +348,15 @@ _OPS = {
     "instance_norm": _instance_norm,
     "group_norm": _group_norm,
     "transpose": lambda a, shape, x: x.transpose(a["perm"]),
-    "rearrange": lambda a, shape, x: x.reshape(a["factors"]).transpose(a["perm"]),
+    "rearrange": _rearrange,
+    "where": lambda a, shape, *x: np.where(*(x[n] if type(n) is int else n for n in a["operands"])),
     "concat": _concat,
     "slice": lambda a, shape, x: x[np.ix_(*(s + k * np.arange(n) for s, n, k in a["spans"]))],
-    "gather": lambda a, shape, x, indices: x.take(indices, a["axis"]),
+    "gather": lambda a, shape, x, *indices: x.take(indices[-1], a["axis"]),
+    "compare": lambda a, *given: _arithmetic(getattr(operator, a["function"]))(a, *given),
+    "logical": lambda a, shape, *flags: getattr(np, f"logical_{a['function']}")(*flags),
+    "cast": lambda a, shape, x: x.astype(a["to"]),
+    "cumsum": lambda a, shape, x: x.cumsum(a["axis"]),
     "expand": _expand,
     "pad": _pad,
     "resize": _resize,

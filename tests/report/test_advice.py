@@ -47,6 +47,7 @@ def test_every_kind_gives_its_saving(run, folder, accounting):
         ("mlperf_resnet8", "gap9"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_on_real_models_and_targets(run, shared_data, name, target):
     assert check_all_apply(run, shared_data / f"onnx/{name}.onnx", "--target", target)
 
@@ -65,7 +66,8 @@ def test_rules_are_respected(run, folder):
     assert "narrow_weights" not in advice(run, "net.onnx", "--rule", "* weight_bits=8")
 
 
-def test_the_board_is_the_smallest_that_fits(run, folder):
+def test_the_board_is_the_smallest_that_fits(run, folder, monkeypatch):
+    monkeypatch.setattr("mpplanner.cli.sizing.c_form_names", list)
     onnx.save(models.convnet(side=112), "large.onnx")
     table = run("size", "large.onnx", "--target", "all", "--json").json["targets"]
     boards = [row for row in table if row["verdict"] == "fits" and row["flash"] and row["ram"]]

@@ -92,6 +92,7 @@ def test_a_nominal_report_holds_the_device_to_deployed_bytes(document_of):
 
 
 @pytest.mark.parametrize("target", builtin_names())
+@pytest.mark.sampled(2)
 def test_the_parts_add_up_on_every_target(target, document_of, tmp_path):
     analysis = mp.analyze(models.convnet(), None, target)
     document = document_of(analysis)

@@ -9,7 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import mpplanner as mp
-from mpplanner.hardware.loading import builtin_names
+from mpplanner._util import units
+from mpplanner.hardware.loading import builtin_names, c_form_names
 from mpplanner.report import markdown
 from mpplanner.report.names import shortener
 from tests.report import models
@@ -84,6 +85,15 @@ def test_a_short_name_works_as_a_rule():
     assert shortener(twins)(twins[0]) == twins[0]
 
 
+def test_the_names_of_stripes_are_short_and_stay_apart():
+    first, second = (f"model/{'FusedBatchNormV3;' * 9}Conv2D_{index}" for index in range(2))
+    names = [f"{x}{end} (stripe 2)" for x in (first, second) for end in ("", " (padded)")]
+    names.append(f"{first} (rows 0:8 for {second}) (stripe 2)")
+    short = list(map(shortener(names), names))
+    assert len(set(short)) == 5 and max(map(len, short)) < 125
+    assert short[3].endswith("Conv2D_1 (padded) (stripe 2)")
+
+
 def test_sizing_loads_only_what_it_needs(folder):
     script = """if True:
         import contextlib, sys
@@ -97,11 +107,14 @@ def test_sizing_loads_only_what_it_needs(folder):
     assert result.stderr.splitlines() == [".", ".", "jinja2 ."]
 
 
-def test_every_target_in_one_table(run, folder):
+def test_every_target_in_one_table(run, folder, monkeypatch):
+    assert "rp2040+c" in c_form_names()
+    monkeypatch.setattr("mpplanner.cli.sizing.c_form_names", lambda: ["nano33ble+c"])
     arguments = ("size", "net.onnx", "--rule", "w1 weight_bits=2", "--weights", "4KiB")
     result = run(*arguments, "--target", "all", "--json", "--out", "all")
     entries = {entry["target"]: entry for entry in result.json["targets"]}
-    assert result.status == 0 and set(entries) == set(builtin_names())
+    assert result.status == 0 and set(entries) == {*builtin_names(), "nano33ble+c"}
+    assert entries["nano33ble+c"]["latency"] > 0
     assert entries["tflm"]["verdict"] == "refused" and "cannot have" in entries["tflm"]["reason"]
     for name in ("generic", "gap9", "imx500@1.0"):
         alone = run(*arguments, "--target", name, "--json").json
@@ -115,3 +128,8 @@ def test_every_target_in_one_table(run, folder):
     huge = run("size", "net.onnx", "--target", "all", "--input-shape", "1,3,4096,4096")
     assert huge.status == 1 and "no limit" in huge.out and "it fits 0 of" in huge.out
     assert run("size", "net.onnx", "--target", "all", "--rule", "typo weight_bits=8").status == 2
+
+
+def test_times_have_no_exponent():
+    shown = [units.show(seconds, units.SECONDS) for seconds in (9.3e-8, 0.4, 12.3456)]
+    assert shown == ["0.000093 ms", "400 ms", "12350 ms"]

@@ -46,6 +46,7 @@ def imx500(request):
 
 
 @pytest.mark.parametrize("name", TORCHVISION)
+@pytest.mark.sampled(2)
 def test_parameters_and_macs(name):
     sized = mp.analyze(prepared(name), tpc="generic")
     assert (sized.parameters, round(sized.macs / 1e9, 3)) == TORCHVISION[name]

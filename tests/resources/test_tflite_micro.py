@@ -6,6 +6,7 @@ pytest.importorskip("tflite_micro", reason="the tflite-micro package is not inst
 
 import mpplanner as mp
 from tests.readers.tflite.building import Net, fb, serialize
+from tests.readers.tflite.chains import chain
 from tests.readers.tflite.generating import for_cpu
 from tests.readers.tflite.specimens import SPECIMENS, specimen
 from tests.readers.tflite.vendors import Micro
@@ -46,6 +47,31 @@ def test_generated_networks(micro, path, seed):
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_each_operator(micro, path, name):
     assert_tight(micro, specimen(name, path))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "dense-int16",
+        "matmul-float32",
+        "attention-float32",
+        "SLICE-float32",
+        "concat-float32",
+        "overwrite-int16",
+        "embedding-int8",
+        "SignalFramer_16_160",
+        "SignalFramer_161_160",
+        "SignalRfft_int16",
+    ],
+)
+def test_long_chains(micro, path, name):
+    """benchmarks/arena_chains.py tries every operator."""
+    assert micro.runs(path, stated(chain(name, path, 24), HOST).activation_memory)
+
+
+def test_a_product_with_a_16_bit_constant_is_not_refused(micro, path):
+    analysis = mp.analyze(chain("matmul-int16", path, 1), tpc=HOST)
+    assert not analysis.unsupported and micro.runs(path, analysis.arena)
 
 
 def fragmenting_chain():

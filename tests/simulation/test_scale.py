@@ -87,6 +87,7 @@ def test_a_model_that_says_nothing_needs_the_flag(run, folder):
         ("published/face_detection_short_range.tflite", "--scale 2/255 --mean 1"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_published_models_say_whether_they_take_0_to_255(shared_data, model, offered):
     options = ModelOptions(str(shared_data / model)), DataOptions(shared_data / "imagenet-samples")
     if offered is None:

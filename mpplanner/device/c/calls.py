@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ class Call:
     passes: int = 1  # over its arrays in flash
     caller: str = ""  # the routine that calls the kernel, if the entry point does not
 
-    @property
+    @cached_property
     def leaves(self) -> list[Any]:
         return list(_leaves(self.fields))
 
@@ -74,7 +75,7 @@ class Call:
         """Those that the kernel is given to call."""
         return [leaf.name for leaf in self.leaves if isinstance(leaf, Routine)]
 
-    @property
+    @cached_property
     def arrays(self) -> list[FlashArray]:
         return [leaf for leaf in self.leaves if isinstance(leaf, FlashArray)]
 
@@ -84,7 +85,7 @@ class Call:
         sizes = [array.size for array in self.arrays if array.is_weights]
         return self.kernel, sizes, self.fields.get("pixel"), self.fields.get("groups")
 
-    @property
+    @cached_property
     def field_bytes(self) -> int:
         return WORD * sum(3 if isinstance(leaf, Buffer) else 1 for leaf in self.leaves)
 
@@ -114,8 +115,17 @@ class RowCall:
         )
 
 
+def packed(codes: np.ndarray, tensor: BoundTensor) -> bytes:
+    """A tensor as the kernels hold it."""
+    data = np.frombuffer(codes.astype(tensor.dtype).tobytes(), np.uint8)
+    if tensor.bits != 4:
+        return data.tobytes()
+    nibbles = np.pad(data, (0, data.size % 2)) & 15
+    return (nibbles[::2] | nibbles[1::2] << 4).tobytes()
+
+
 def one_row(tensor: BoundTensor) -> BoundTensor:
-    return replace(tensor, shape=(1, 1, *tensor.shape[2:])) if len(tensor.shape) == 4 else tensor
+    return replace(tensor, shape=(1, 1, *tensor.shape[2:])) if len(tensor.shape) >= 4 else tensor
 
 
 ENDS: Fields = {"in": Buffer(0), "out": Buffer()}

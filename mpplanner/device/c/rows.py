@@ -5,11 +5,14 @@ Each row is made once, when a reader first needs it, and lies in a ring buffer u
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+
+from mpplanner._util.units import whole_bytes
 
 STRETCH_KERNEL = "mp_run_stretch"
 
@@ -23,10 +26,17 @@ class Reach:
     span: int = 1
     stride: int = 1
     top: int = 0
+    starts: tuple[int, ...] = ()  # the first for each row, where they follow no stride
+    view: str = ""  # the operator's own input, if that is `tensor` with its rows in another shape
 
     def rows(self, row: int) -> range:
-        start = row * self.stride - self.top
+        start = self.starts[row] if self.starts else row * self.stride - self.top
         return range(min(max(start, 0), self.height - 1), min(start + self.span, self.height))
+
+    def firsts(self, rows: np.ndarray) -> np.ndarray:
+        if self.starts:
+            return np.take(self.starts, rows, mode="clip")
+        return np.clip(rows * self.stride - self.top, 0, self.height - 1)
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,10 @@ class RowTrace:
     order: tuple[int, ...]  # the stage of each step, which makes its next row
     rings: Mapping[str, int]  # the rows that each inner tensor must hold
     progress: Mapping[str, np.ndarray]  # each stage's next row, as each row of the output is made
+    hosts: Mapping[str, str]  # for each inner tensor, the one whose room it takes: mostly its own
+
+    def guests(self, host: str) -> list[str]:
+        return [name for name, own in self.hosts.items() if own == host]
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,10 @@ class Stretch:
     @property
     def trace(self) -> RowTrace:
         return trace_of(self.stages)
+
+
+def row_bytes(shape: Sequence[int], bits: int) -> int:
+    return whole_bytes(math.prod(shape[2:]) * bits)
 
 
 def counter_bytes(stages: Sequence[RowStage]) -> int:
@@ -107,7 +125,28 @@ def trace_of(stages: tuple[RowStage, ...]) -> RowTrace:
         order += [0] * (stages[0].rows - made[0])
     rings = {stage.output: rows for stage, rows in zip(stages[:-1], held, strict=False)}
     columns = zip((stage.name for stage in stages), np.array(progress).T, strict=True)
-    return RowTrace(tuple(order), rings, dict(columns))
+    return RowTrace(tuple(order), rings, dict(columns), _hosts(stages, order, rings))
+
+
+def _hosts(
+    stages: Sequence[RowStage], order: Sequence[int], rings: Mapping[str, int]
+) -> dict[str, str]:
+    """Rings of one row share their room if they are never in use together.
+
+    They choose from the last one back, so that none depends on the stages before it.
+    """
+    in_use = {name: 0 for name, rows in rings.items() if rows == 1}  # a bit for each step
+    written = dict.fromkeys(in_use, 0)
+    touched = [{x.output, *(y.tensor for y in x.reads)} & in_use.keys() for x in stages]
+    for step, at in enumerate(order):
+        written[stages[at].output] = step
+        for name in touched[at]:
+            in_use[name] |= (2 << step) - (1 << written[name])
+    hosts, taken = {name: name for name in rings}, dict[str, int]()
+    for name, steps in reversed(in_use.items()):
+        host = hosts[name] = next((x for x, used in taken.items() if not used & steps), name)
+        taken[host] = taken.get(host, 0) | steps
+    return hosts
 
 
 def gap(stages: Sequence[RowStage], trace: RowTrace, tensor: str, given: int, made: int) -> int:
@@ -119,7 +158,7 @@ def gap(stages: Sequence[RowStage], trace: RowTrace, tensor: str, given: int, ma
     needed = (
         np.where(
             (rows := trace.progress[stage.name]) < stage.rows,
-            np.clip(rows * reach.stride - reach.top, 0, reach.height - 1),
+            reach.firsts(rows),
             reach.height,
         )
         for stage in stages

@@ -20,7 +20,8 @@ MP_KERNEL void mp_broadcast(const mp_binary *b, int8_t *arena)
 }
 
 
-/* `kind`: + for a sum, * for a product, / for one where the left is negative, > for extrema. */
+/* `kind`: + for a sum, * for a product, / for one where the left is negative, > for extrema,
+ * ^ for the square of a difference. */
 MP_INLINE void mp_binary_row(const mp_binary *given, const int8_t *left, const int8_t *right,
                              int8_t *out, const int32_t *at, char kind, int is_narrow)
 {
@@ -29,10 +30,10 @@ MP_INLINE void mp_binary_row(const mp_binary *given, const int8_t *left, const i
     for (int32_t i = at[0], j = at[1], k = at[2], end = k + b.walk.axes[0]; k < end; k++) {
         int32_t x = mp_load(left, is_narrow ? 8 : b.left.bits, i) - b.left_zero;
         int32_t y = mp_load(right, is_narrow ? 8 : b.right.bits, j) - b.right_zero;
-        if (kind == '+') {
+        if (kind == '+' || kind == '^') {
             x = mp_times(x * (INT32_C(1) << b.headroom), b.left_factor);
             y = mp_times(y * (INT32_C(1) << b.headroom), b.right_factor);
-            x = mp_times(x * b.left_sign + y * b.sign, b.factor);
+            x = mp_times(kind == '^' ? (x - y) * (x - y) : x * b.left_sign + y * b.sign, b.factor);
         } else if (kind == '>') {
             x = b.sign > 0 ? mp_max(x, y) : mp_min(x, y);
         } else {
@@ -45,20 +46,15 @@ MP_INLINE void mp_binary_row(const mp_binary *given, const int8_t *left, const i
 
 
 /* For rows of 8 bits without gaps. The left input has the coarser scale: its factor is a half. */
-MP_KERNEL void mp_add_8(const mp_binary *b, const int8_t *left, const int8_t *right, int8_t *out,
-                        const int32_t *at)
+MP_INLINE void mp_add_row(const mp_binary *b, const int8_t *left, const int8_t *right, int8_t *out,
+                          int is_plain)
 {
-    if (!b->factor.down || !b->factor.mantissa) {
-        mp_add(b, left, right, out, at);
-        return;
-    }
     const int32_t unit = b->left_sign * (INT32_C(1) << 19), left_offset = -b->left_zero * unit;
     const int32_t right_offset = -b->right_zero * (INT32_C(1) << 21), sign = b->sign;
     const int32_t finer = b->right_factor.mantissa, finer_down = b->right_factor.down;
     const int32_t half = (int32_t)(UINT32_C(1) << finer_down >> 1), rounds = -(half > 0);
     const int32_t doubled = (int32_t)((uint32_t)b->factor.mantissa << 1), down = b->factor.down;
     const int32_t zero_point = b->range.zero_point, count = b->walk.axes[0];
-    left += at[0], right += at[1], out += at[2];
     for (int8_t *code = out, *end = out + count; code != end;) {
         int32_t x = *left++, y = *right++ * (INT32_C(1) << 21) + right_offset;
 #if MP_DSP
@@ -67,9 +63,20 @@ MP_KERNEL void mp_add_8(const mp_binary *b, const int8_t *left, const int8_t *ri
         y = mp_product(y >> 1, finer);
 #endif
         y = (y + half + (y >> 31 & rounds)) >> finer_down;
-        *code++ = mp_requantize_plain(x * unit + left_offset + y * sign, doubled, down, zero_point);
+        x = x * unit + left_offset + y * sign;
+        *code++ = is_plain ? mp_requantize_plain(x, doubled, down, zero_point)
+                           : (int8_t)mp_saturate(mp_times(x, b->factor), b->range);
     }
-    if (b->range.highest - b->range.lowest < 255) mp_clamp(out, count, &b->range);
+}
+
+
+MP_KERNEL void mp_add_8(const mp_binary *b, const int8_t *left, const int8_t *right, int8_t *out,
+                        const int32_t *at)
+{
+    left += at[0], right += at[1], out += at[2];
+    if (b->factor.down) mp_add_row(b, left, right, out, 1);
+    else mp_add_row(b, left, right, out, 0);
+    if (b->range.highest - b->range.lowest < 255) mp_clamp(out, b->walk.axes[0], &b->range);
 }
 
 
@@ -77,6 +84,13 @@ MP_KERNEL void mp_add(const mp_binary *b, const int8_t *left, const int8_t *righ
                       const int32_t *at)
 {
     mp_binary_row(b, left, right, out, at, '+', 0);
+}
+
+
+MP_KERNEL void mp_squared_difference(const mp_binary *b, const int8_t *left, const int8_t *right,
+                                     int8_t *out, const int32_t *at)
+{
+    mp_binary_row(b, left, right, out, at, '^', 0);
 }
 
 

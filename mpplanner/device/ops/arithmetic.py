@@ -75,9 +75,42 @@ class AddKernel(ElementwiseKernel):
             "left_sign": signs[left],
             "sign": signs[right],
         }
-        is_even = _walk(inputs, output).axes[0][1:] == (1, 1)
+        is_even = broadcast_walk(inputs, output).axes[0][1:] == (1, 1)
         name = "add_8" if is_even and _are_narrow(*inputs, output) else "add"
         return _broadcast(name, own, inputs, output, self.saturation, (left, right))
+
+
+@dataclass(frozen=True)
+class SquaredDifference(Op):
+    kind = "elementwise"
+
+    def bind(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> SquaredDifferenceKernel:
+        left, right, made = (float(tensor.scale) for tensor in (*inputs, output))
+        common, headroom = 2 * max(left, right), 0 if output.bits > 8 else 7
+        factors = (left / common, right / common, common**2 / (4**headroom * made))
+        zero_points = inputs[0].zero_point, inputs[1].zero_point
+        return SquaredDifferenceKernel(
+            zero_points, headroom, tuple(map(Multiplier.of, factors)), Saturation.of(output)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class SquaredDifferenceKernel(ElementwiseKernel):
+    zero_points: tuple[int, int]
+    headroom: int
+    factors: tuple[Multiplier, ...]  # of the two inputs, and of the square
+    saturation: Saturation
+
+    def run(self, *inputs: np.ndarray) -> np.ndarray:
+        parts = zip(aligned(inputs), self.zero_points, self.factors, strict=False)
+        left, right = (factor.times((x - zero) << self.headroom) for x, zero, factor in parts)
+        return self.saturation(self.factors[2].times(np.square(left - right)))
+
+    def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
+        names = ("left_factor", "right_factor", "factor", "left_zero", "right_zero", "headroom")
+        values = (*map(factor_fields, self.factors), *self.zero_points, self.headroom)
+        own = dict(zip(names, values, strict=True))
+        return _broadcast("squared_difference", own, inputs, output, self.saturation)
 
 
 @dataclass(frozen=True)
@@ -156,7 +189,7 @@ def _are_narrow(*tensors: BoundTensor) -> bool:
     return all(tensor.bits == 8 for tensor in tensors)
 
 
-def _walk(inputs: Sequence[BoundTensor], output: BoundTensor) -> Walk:
+def broadcast_walk(inputs: Sequence[BoundTensor], output: BoundTensor) -> Walk:
     shapes = ((1,) * (len(output.shape) - len(x.shape)) + x.shape for x in inputs)
     strides = ([step * (n > 1) for n, step in zip(x, strides_of(x), strict=True)] for x in shapes)
     return Walk.of(output.shape, *strides)
@@ -170,7 +203,7 @@ def _broadcast(
     saturation: Saturation,
     slots: tuple[int, int] = (0, 1),
 ) -> list[Call]:
-    walk = _walk([inputs[slot] for slot in slots], output)
+    walk = broadcast_walk([inputs[slot] for slot in slots], output)
     fields = {
         "left": Buffer(slots[0]),
         "right": Buffer(slots[1]),

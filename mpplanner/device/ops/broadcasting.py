@@ -15,6 +15,7 @@ from mpplanner.device.ops.arithmetic import Add, Extremum, Multiply, Prelu
 from mpplanner.device.ops.depthwise import Gain
 from mpplanner.device.program import Op, UnsupportedError
 from mpplanner.device.tensors import Bias, Constant, WeightOperand
+from mpplanner.graph import algebra
 from mpplanner.graph.layout import Axes, Shape, View, arranged, held_axes, merged
 from mpplanner.graph.model import Node
 
@@ -48,19 +49,19 @@ def constant(
     def arrange(values: np.ndarray) -> np.ndarray:
         return values.reshape(shape).transpose(held_axes(axes))
 
-    operand = Constant(_held_shape(shape, axes, starts), name, arrange, **kind)
+    operand = Constant(held_shape(shape, axes, starts), name, arrange, **kind)
     return builder.add(name, operand, own_name=not operand.shares_scale)
 
 
-def _widened(shape: Shape, rank: int) -> Shape:
+def widened(shape: Shape, rank: int) -> Shape:
     return (1,) * (rank - len(shape)) + shape
 
 
-def _held_shape(shape: Shape, axes: Axes, starts: Shape | None) -> Shape:
+def held_shape(shape: Shape, axes: Axes, starts: Shape | None) -> Shape:
     return arranged(shape, axes) if starts is None else merged(arranged(shape, axes), starts)
 
 
-def _merging(builder: GraphLowering, shapes: Iterable[Shape], axes: Axes) -> Shape | None:
+def merging(builder: GraphLowering, shapes: Iterable[Shape], axes: Axes) -> Shape | None:
     """For a kernel of few axes: those at which operands start to be broadcast in another way."""
     if len(axes) <= FEW_AXES and not builder.needs("merged_axes"):
         return None
@@ -72,32 +73,33 @@ def _merging(builder: GraphLowering, shapes: Iterable[Shape], axes: Axes) -> Sha
     return starts
 
 
+def is_integer(builder: GraphLowering) -> bool:
+    """Whether an integer op does the node's arithmetic. Few divisions have one."""
+    names = algebra.operands(builder.node)
+    if len(names) != 2 or builder.node.op != "div":
+        return len(names) == 2
+    if not isinstance(divisor := names[1], str):
+        return True
+    is_number = builder.graph.is_constant(divisor) and math.prod(builder.shape(divisor)) == 1
+    return is_number or _divides_channels(builder, *names)
+
+
 def binary(builder: GraphLowering) -> None:
     """Every operand takes the order of axes that the largest one has."""
     node, shape = builder.node, builder.shape(builder.output)
-    names = [*node.inputs]
-    if len(names) == 1 and "scalar" in node.attrs:
-        names.insert(0 if node.attrs.get("reversed") else 1, node.attrs["scalar"])
-    elif node.attrs.get("reversed") and "scalar" not in node.attrs:
-        names.reverse()
-    if len(names) != 2:
-        raise UnsupportedError("there is no operator for this variant of it")
+    names: list[Any] = algebra.operands(node)
     views = {
-        name: builder.view(name).reshaped(_widened(builder.shape(name), len(shape)))
+        name: builder.view(name).reshaped(widened(builder.shape(name), len(shape)))
         for name in builder.graph.variable_inputs(node)
     }
-    if (
-        node.op == "div"
-        and names[0] in views
-        and _divides_channels(builder, views[names[0]], names[1])
-    ):
-        return
+    if node.op == "div" and _divides_channels(builder, *names):
+        return _as_gain(builder, views[names[0]], names[1])
     axes = builder.axes_of(max(views.values(), key=lambda view: math.prod(view.shape)))
     selects = node.op in ("maximum", "minimum")
-    shapes = {n: _widened(builder.shape(n), len(shape)) for n in names if isinstance(n, str)}
-    starts = _merging(builder, shapes.values(), axes) if selects else None
+    shapes = {n: widened(builder.shape(n), len(shape)) for n in names if isinstance(n, str)}
+    starts = merging(builder, shapes.values(), axes) if selects else None
     buffers = {
-        n: builder.held(v, axes, _held_shape(v.shape, axes, starts)) for n, v in views.items()
+        n: builder.held(v, axes, held_shape(v.shape, axes, starts)) for n, v in views.items()
     }
     beside = next(iter(buffers.values()))
 
@@ -111,12 +113,9 @@ def binary(builder: GraphLowering) -> None:
     inputs = [operand(name) for name in names]
     if node.op == "div":
         divisor = builder.operands[inputs[1]]
-        if not isinstance(divisor, Constant) or math.prod(divisor.shape) > 1:
-            raise UnsupportedError(
-                "only a division by a constant, or by one for each channel, can be written"
-            )
+        assert isinstance(divisor, Constant)
         builder.operands[inputs[1]] = replace(divisor, arrange=np.reciprocal)
-    result = builder.result(_held_shape(shape, axes, starts))
+    result = builder.result(held_shape(shape, axes, starts))
     builder.finish(builder.emit(_op(builder), inputs, result), axes)
 
 
@@ -128,20 +127,22 @@ def _op(builder: GraphLowering) -> Op:
     return Add(name == "sub", bounds) if name in ("add", "sub") else Multiply(bounds)
 
 
-def _divides_channels(builder: GraphLowering, view: View, divisor: Any) -> bool:
-    """As a gain, whose scales hold each reciprocal exactly."""
+def _divides_channels(builder: GraphLowering, data: Any, divisor: Any) -> bool:
     if not isinstance(divisor, str) or not builder.graph.is_constant(divisor):
         return False
-    rank, shape = len(view.shape), _widened(builder.shape(divisor), len(view.shape))
+    shape = builder.shape(builder.output)
+    return (
+        sum(length > 1 for length in builder.shape(divisor)) == 1
+        and len(shape) <= FEW_AXES
+        and widened(builder.shape(data), len(shape)) == shape
+        and len(builder.graph.consumers[divisor]) == 1
+    )
+
+
+def _as_gain(builder: GraphLowering, view: View, divisor: str) -> None:
+    """Its scales hold each reciprocal exactly."""
+    rank, shape = len(view.shape), widened(builder.shape(divisor), len(view.shape))
     along = [axis for axis, length in enumerate(shape) if length > 1]
-    is_own = len(builder.graph.consumers[divisor]) == 1
-    if (
-        len(along) != 1
-        or rank > FEW_AXES
-        or view.shape != builder.shape(builder.output)
-        or not is_own
-    ):
-        return False
     axes = (*(None,) * (FEW_AXES - rank), *(a for a in range(rank) if a not in along), *along)
     data, channels = builder.held(view, axes), shape[along[0]]
     gains = WeightOperand((1, 1, 1, channels), divisor, _reciprocals, 3, is_gain=True)
@@ -149,7 +150,6 @@ def _divides_channels(builder: GraphLowering, view: View, divisor: Any) -> bool:
     bias = builder.add(f"{weights} (bias)", Bias((channels,), "", data, weights))
     op = Gain(channels, bounds=builder.take_activation())
     builder.finish(builder.apply(op, data, weights, bias), axes)
-    return True
 
 
 def _reciprocals(values: np.ndarray) -> np.ndarray:
@@ -163,9 +163,9 @@ def prelu(builder: GraphLowering) -> None:
         raise UnsupportedError("its slopes are computed at run time")
     rank, axes = len(view.shape), builder.axes_of(view)
     trailing = (1,) * (rank - 1 - builder.node.attrs.get("axis", rank))
-    shape = _widened(builder.shape(slopes) + trailing, rank)
-    starts = _merging(builder, (view.shape, shape), axes)
-    held = _held_shape(view.shape, axes, starts)
+    shape = widened(builder.shape(slopes) + trailing, rank)
+    starts = merging(builder, (view.shape, shape), axes)
+    held = held_shape(view.shape, axes, starts)
     inputs = [
         builder.held(view, axes, held),
         constant(builder, slopes, shape, axes, starts, beside=""),

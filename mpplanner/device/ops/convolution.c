@@ -250,7 +250,7 @@ MP_KERNEL void mp_multiply_narrow(const mp_convolution *c, const mp_word *column
 {
     const mp_requantization *r = &c->requantization;
     if (!r->is_plain) {
-        mp_multiply_any(c, columns, weights, channel, count, out, places);
+        mp_multiply_large(c, columns, weights, channel, count, out, places);
         return;
     }
     int8_t *first = out + places[0] + channel;
@@ -259,6 +259,27 @@ MP_KERNEL void mp_multiply_narrow(const mp_convolution *c, const mp_word *column
     mp_dot(columns, weights, c->steps, &finishing);
     for (int32_t pixel = 0; r->range.highest - r->range.lowest < 255 && pixel < 3; pixel++)
         mp_clamp(out + places[pixel] + channel, count, &r->range);
+}
+
+
+/* The same where a factor is a half or more. */
+MP_KERNEL void mp_multiply_large(const mp_convolution *c, const mp_word *columns,
+                                 const mp_word *weights, int32_t channel, int32_t count,
+                                 int8_t *out, const int32_t *places)
+{
+    const mp_requantization *r = &c->requantization;
+    int32_t sums[6], zeros[4];
+    const mp_finishing raw = {zeros, NULL, 0, sums, 0, places[2] - places[0], NULL};
+    zeros[0] = zeros[2] = 0;
+    for (int32_t at = 0; at < count; at++, channel++) {
+        const int32_t *own = r->channels + 2 * channel, shift = r->shifts[channel];
+        const mp_factor factor = {(int32_t)((uint32_t)own[1] >> 1), mp_max(-shift, 0), mp_max(shift, 0)};
+        if (!(at & 1)) mp_dot(columns, weights + (at >> 1) * c->steps, c->steps, &raw);
+        for (int32_t pixel = 3; pixel--;) {
+            const int32_t steps = mp_times(mp_plus(sums[3 * (at & 1) + pixel], own[0]), factor);
+            out[places[pixel] + channel] = (int8_t)mp_saturate(steps, r->range);
+        }
+    }
 }
 
 
@@ -348,4 +369,79 @@ MP_KERNEL void mp_convolve_row(const mp_stage *s, int32_t row, int8_t *arena)
     mp_point_window(s, row, &c.window, &c.in, &c.out);
     c.plain_height = mp_max(0, c.plain_height + c.window.height - height);
     mp_convolve(&c, arena);
+}
+
+
+/* An mp_convolution in half the bytes: `numbers` are its window, its requantization from `words`
+ * on, itself from `weight_bits` on, and its coding from `scratch` on, with `scratch` left to add. */
+typedef struct {
+    mp_tensor in, out;
+    const uint32_t *weights;
+    const int32_t *records;
+    const uint8_t *numbers;
+    void (*gather)(const mp_convolution *, const int8_t *, int32_t, int32_t, int32_t, mp_word *,
+                   int8_t *);
+    void (*multiply)(const mp_convolution *, const mp_word *, const mp_word *, int32_t, int32_t,
+                     int8_t *, const int32_t *);
+    mp_expander *expand;
+    int32_t scratch;
+} mp_coded_convolution;
+
+
+MP_KERNEL void mp_restore_convolution(const mp_coded_convolution *k, mp_convolution *c,
+                                      mp_coding *coding)
+{
+    const uint8_t *numbers = mp_read_numbers(k->numbers, &c->window, 17);
+    numbers = mp_read_numbers(numbers, (char *)c + offsetof(mp_convolution, requantization.words), 6);
+    numbers = mp_read_numbers(numbers, (char *)c + offsetof(mp_convolution, weight_bits), 15);
+    mp_read_numbers(numbers, (char *)coding + offsetof(mp_coding, scratch), 2);
+    c->in = k->in, c->out = k->out, c->gather = k->gather, c->multiply = k->multiply;
+    c->scratch += k->scratch, c->unpacked += k->scratch, coding->scratch += k->scratch;
+    coding->expand = k->expand;
+}
+
+
+/* A chunk at a time is decoded, and runs as a layer of its own. */
+MP_KERNEL void mp_convolve_decoded(const mp_coded_convolution *k, mp_convolution *c,
+                                   const mp_coding *coding, int8_t *arena)
+{
+    const int32_t channels = c->window.channels, steps = c->steps;
+    int8_t *weights = arena + c->unpacked;
+    mp_decoder decoder;
+    mp_start_decoder(&decoder, k->weights, (mp_word *)(void *)(arena + coding->scratch));
+    for (int32_t group = 0, channel = 0; group < c->groups; group++) {
+        for (int32_t left = channels, count; left; left -= count, channel += count) {
+            count = mp_min(left, c->chunk);
+            mp_decode((mp_word *)(void *)&decoder, 0, ((count + 1) >> 1) * steps,
+                      (mp_word *)(void *)weights);
+            mp_expand(coding, k->records, channel, count, &c->requantization, arena);
+            for (int32_t at = c->requantization.is_plain * count, times; at--;)
+                if ((times = mp_made_plain(&c->requantization, at)) != 0)
+                    mp_double(weights + (at >> 1) * 4 * steps + (at & 1), 2 * steps, 2, times);
+            mp_convolve_chunk(c, arena, (mp_word *)(void *)weights, group * c->group_depth, 0, count);
+            c->out_first += count;
+        }
+    }
+}
+
+
+MP_KERNEL void mp_convolve_coded(const mp_coded_convolution *k, int8_t *arena)
+{
+    mp_convolution c;
+    mp_coding coding;
+    mp_restore_convolution(k, &c, &coding);
+    mp_convolve_decoded(k, &c, &coding, arena);
+}
+
+
+MP_KERNEL void mp_convolve_coded_row(const mp_stage *s, int32_t row, int8_t *arena)
+{
+    const mp_coded_convolution *k = (const mp_coded_convolution *)s->call;
+    mp_convolution c;
+    mp_coding coding;
+    mp_restore_convolution(k, &c, &coding);
+    const int32_t height = c.window.height;
+    mp_point_window(s, row, &c.window, &c.in, &c.out);
+    c.plain_height = mp_max(0, c.plain_height + c.window.height - height);
+    mp_convolve_decoded(k, &c, &coding, arena);
 }

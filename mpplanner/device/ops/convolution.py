@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from mpplanner.device.builder import GraphLowering
 from mpplanner.device.c.calls import (
     ENDS,
     Call,
+    Fields,
     InScratch,
     Routine,
     RowCall,
 )
-from mpplanner.device.ops import depthwise
+from mpplanner.device.ops import coded, depthwise
 from mpplanner.device.ops.layers import (
     Requantization,
     filter_of,
@@ -34,6 +35,7 @@ from mpplanner.graph import ops
 from mpplanner.graph.layout import Shape
 
 _UNPACKED_BYTES = 2048  # of scratch, unless eight channels take more
+_MOST_DECODED_BYTES = 16384  # up to which coded weights go by sixteen channels instead
 _OUT_STEPS = ("out_batch_step", "out_row_step", "out_pixel_step")
 
 
@@ -79,9 +81,7 @@ class ConvolutionKernel(Kernel):
         groups, bits, taps = self.op.groups, self.weights.bits, self.op.window.taps
         channels, depth = self.shape[3] // groups, self.weights.shape[3]
         steps = round_up(taps * depth, 4) // 2
-        chunk = (
-            channels if bits == 8 else min(channels, max(8, _UNPACKED_BYTES // (16 * steps) * 8))
-        )
+        chunk, is_coded = self._chunk(channels, steps), self.weights.rate is not None
         gather, patch, gathering = self._gathering(steps)
         words = round_up(channels, 2) // 2 * steps
         words = words if bits == 8 else round_up(words, 8)
@@ -124,9 +124,29 @@ class ConvolutionKernel(Kernel):
             **self._multiplying(steps, chunk, is_narrow, parts),
             "conv.pass": passes * parts,
         }
-        unpacked = 4 * round_up(math.ceil(chunk / 2) * steps, 8) if unpack else 0
+        unpacked = 4 * round_up(math.ceil(chunk / 2) * steps, 8) if unpack or is_coded else 0
         reads = parts if unpack else math.ceil(math.prod(self.shape[:3]) / 3)
-        return Call("mp_convolve", fields, work, 12 * steps + patch + unpacked, reads)
+        call = Call("mp_convolve", fields, work, 12 * steps + patch + unpacked, reads)
+        if not is_coded:
+            return call
+        call = coded.coded_call(
+            call,
+            self.weights,
+            self.finish,
+            words=groups * words,
+            ordered=ordered,
+            chunk=chunk,
+            runs=parts,
+        )
+        short = _shortened(call.fields["layer"], call.fields["coding"], self.data.bits, out_bits)
+        return replace(call, fields=short, work={**call.work, "decode.restored": parts})
+
+    def _chunk(self, channels: int, steps: int) -> int:
+        """The channels whose weights are at hand at once. Each chunk gathers all windows anew."""
+        if self.weights.bits == 8 and self.weights.rate is None:
+            return channels
+        is_roomy = self.weights.rate is not None and 32 * steps <= _MOST_DECODED_BYTES
+        return min(channels, max(16 if is_roomy else 8, _UNPACKED_BYTES // (16 * steps) * 8))
 
     @property
     def _plain_starts(self) -> Shape:
@@ -194,7 +214,10 @@ class ConvolutionKernel(Kernel):
             "dot.short_step": pairs * short / triples * steps,
             "dot.channel_step": outputs * steps,
         }
-        if not is_narrow or not self.finish.is_plain:
+        if is_narrow and not self.finish.is_plain:
+            own = {"conv.large_pair": pairs, "conv.large_output": outputs}
+            return work | own | {"conv.triple": triples * groups * math.ceil(channels / chunk)}
+        if not is_narrow:
             chunks = pairs * math.ceil(steps / 254)
             own = {
                 "conv.any_pair": chunks,
@@ -213,6 +236,26 @@ class ConvolutionKernel(Kernel):
         _, height, _, channels = self.shape
         call = self.call(output.bits, 0, (0, 0, channels), parts=height)
         return RowCall(call, {0: self.op.window.reach(self.data.shape)})
+
+
+def _shortened(layer: Fields, coding: Fields, in_bits: int, out_bits: int) -> Fields:
+    """As `mp_coded_convolution` has them. No number's length depends on a scale."""
+    finish, largest = layer["requantization"], {"zero_point": 2**in_bits}
+    own = {**layer, **{key: layer[key].offset for key in ("scratch", "unpacked")}}
+    names = list(own)[list(own).index("weight_bits") :]
+    values = [
+        *((x, x) for x in (*layer["window"].values(), finish["words"], finish["is_long"])),
+        (finish["is_plain"], 1),
+        *((x, 2**out_bits) for x in finish["range"].values()),
+        *((own[key], largest.get(key, own[key])) for key in names),
+        *((x, x) for x in (coding["scratch"].offset, coding["chunk"])),
+    ]
+    return {
+        **{key: layer[key] for key in (*ENDS, "weights", "gather", "multiply", "scratch")},
+        "records": finish["channels"],
+        "numbers": coded.numbers(values),
+        "expand": coding["expand"],
+    }
 
 
 def _widening(runs: int, length: int) -> dict[str, float]:

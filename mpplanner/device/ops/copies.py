@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,13 @@ class Transpose(_Copy):
         strides = arranged(strides_of(inputs[0].shape), self.perm)
         return [_copy(output.shape, strides, strides_of(output.shape), output.bits)]
 
+    def by_rows(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> RowCall | None:
+        """If it moves codes within their row, as a shuffle of the channels does."""
+        if self.perm[1] != 1:
+            return None
+        (call,) = self.calls([one_row(inputs[0])], one_row(output))
+        return _row_by_row(call, range(output.shape[1]), output.shape[1])
+
 
 @dataclass(frozen=True)
 class Slice(_Copy):
@@ -75,9 +83,7 @@ class Slice(_Copy):
     def by_rows(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> RowCall | None:
         batch, rows, *others = self.spans
         (call,) = Slice((batch, range(1), *others)).calls([one_row(inputs[0])], one_row(output))
-        fields = {"copy": call.fields, "first_row": rows.start, "row_step": rows.step}
-        reach = Reach("", inputs[0].shape[1], stride=rows.step, top=-rows.start)
-        return RowCall.of_one_row(Call("mp_slice", fields, call.work), len(rows), {0: reach})
+        return _row_by_row(call, rows, inputs[0].shape[1])
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,11 @@ class Concatenation(_Copy):
         samples = max(map(len, inputs))
         parts = [np.broadcast_to(part, (samples, *part.shape[1:])) for part in inputs]
         return np.concatenate(parts, self.axis + 1)
+
+    def runs(self, shapes: Sequence[Shape]) -> list[int]:
+        """The element of the output at which each input begins. None, if they are interleaved."""
+        is_apart = math.prod(shapes[0][: self.axis]) == 1
+        return list(accumulate(map(math.prod, shapes[:-1]), initial=0)) if is_apart else []
 
     def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
         strides, calls, first = strides_of(output.shape), [], 0
@@ -151,6 +162,13 @@ class PadKernel(Kernel):
         fields = {"fill": fill.fields, "copy": copy.fields, "top": top, "height": height}
         call = Call("mp_pad", fields, {**fill.work, **copy.work, "call": 2})
         return RowCall.of_one_row(call, output.shape[1], {0: Reach("", height, top=top)})
+
+
+def _row_by_row(copy: Call, rows: range, height: int) -> RowCall:
+    """The copy of one row, for each of those rows of the input."""
+    fields = {"copy": copy.fields, "first_row": rows.start, "row_step": rows.step}
+    reach = Reach("", height, stride=rows.step, top=-rows.start)
+    return RowCall.of_one_row(Call("mp_slice", fields, copy.work), len(rows), {0: reach})
 
 
 def _copy(

@@ -137,3 +137,26 @@ MP_KERNEL void mp_multiply_dense(const mp_dense *d, int8_t *arena)
         }
     }
 }
+
+
+typedef struct {
+    mp_dense layer;
+    mp_coding coding;
+} mp_coded_dense;
+
+
+/* One row. The decoder stands in for packed weights of no bits, so that the kernel stays on it. */
+MP_KERNEL void mp_multiply_dense_coded(const mp_coded_dense *k, int8_t *arena)
+{
+    mp_dense d = k->layer;
+    mp_decoder decoder;
+    mp_start_decoder(&decoder, d.weights, (mp_word *)(void *)(arena + k->coding.scratch));
+    d.weights = (const uint32_t *)(void *)&decoder, d.unpack = mp_decode, d.weight_bits = 0;
+    for (int32_t done = 0; done < k->layer.channels; done += d.channels) {
+        d.channels = mp_min(k->layer.channels - done, k->coding.chunk);
+        mp_expand(&k->coding, k->layer.requantization.channels, done, d.channels, &d.requantization,
+                  arena);
+        mp_multiply_dense(&d, arena);
+        d.out.offset += d.channels * d.out.bits >> 3;
+    }
+}

@@ -15,12 +15,16 @@ from mpplanner.device.c.calls import (
     Call,
     Routine,
 )
+from mpplanner.device.ops.coded import coded_call
 from mpplanner.device.ops.convolution import Convolution, ConvolutionKernel
 from mpplanner.device.ops.layers import Requantization, summable, unpacking, weight_stream, weighted
 from mpplanner.device.ops.windows import Window
-from mpplanner.device.program import Kernel, Op, Range
+from mpplanner.device.program import Kernel, Op, Range, UnsupportedError
 from mpplanner.device.tensors import BoundTensor, WeightOperand
 from mpplanner.graph.layout import natural
+
+_MOST_SHORT_ROW = 64  # coded weights for one take little scratch as a convolution's
+_CODED_CHUNK = 32
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,14 @@ class DenseKernel(Kernel):
         return self.finish(rows.reshape(-1, weights.shape[1]) @ weights.T)
 
     def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
-        """Many rows are the pixels of a convolution, whose kernel takes three at a time."""
+        """Many rows are the pixels of a convolution, whose kernel takes three at a time.
+
+        With coded weights so is a short one, which spares most small models this kernel's code.
+        """
         (channels, depth), bits, given = self.weights.shape, self.weights.bits, self.data.bits
         rows = self.data.size // depth
-        if rows > 2 and given == 8:
+        is_coded = self.weights.rate is not None
+        if (rows > 1 or depth <= _MOST_SHORT_ROW) if is_coded else (rows > 2 and given == 8):
             codes = self.weights.values[:, None, None]
             weights = replace(self.weights, shape=codes.shape, codes=codes)
             data, shape = replace(self.data, shape=(1, 1, rows, depth)), (1, 1, rows, channels)
@@ -57,7 +65,7 @@ class DenseKernel(Kernel):
         dot = f"{given}_bits" if given != 8 else "nibbles" if bits == 4 else "bytes"
         words = rows * 4 * fours * quads
         unpack, work = (None, {}) if dot == "nibbles" else unpacking(self.weights, words)
-        chunk = 16 if unpack else 126 if given == 16 else 2**14
+        chunk = 16 if unpack or is_coded else 126 if given == 16 else 2**14
 
         def ordered() -> np.ndarray:
             codes = np.pad(self.weights.values, ((0, -channels % 4), (0, -depth % 8)))
@@ -86,7 +94,13 @@ class DenseKernel(Kernel):
             "dense.four": rows * fours,
             "dense.output" if is_plain else self.finish.general: rows * channels,
         }
-        return [Call("mp_multiply_dense", fields, work, passes=rows)]
+        call = Call("mp_multiply_dense", fields, work, passes=rows)
+        if is_coded:
+            call = replace(call, work={**work, "decode.call": work["dense.chunk"]})
+            call = coded_call(
+                call, self.weights, self.finish, words=words, ordered=ordered, chunk=_CODED_CHUNK
+            )
+        return [call]
 
 
 def lower(builder: GraphLowering) -> None:
@@ -97,6 +111,8 @@ def lower(builder: GraphLowering) -> None:
         data = data if view.is_contiguous else builder.held(view, natural(len(view.shape)))
         columns = np.arange(view.shape[-1])
     out_axis, shape = builder.node.attrs.get("out_axis", 0), builder.shape(builder.output)
+    if math.prod(builder.shape(source)) != shape[-1] * len(columns):
+        raise UnsupportedError("its weights do not match its input and output")
     weights = WeightOperand(
         (shape[-1], len(columns)), source, lambda x: np.moveaxis(x, out_axis, 0)[:, columns]
     )

@@ -216,3 +216,49 @@ MP_KERNEL void mp_convolve_depthwise_row(const mp_stage *s, int32_t row, int8_t 
     mp_point_window(s, row, &d.window, &d.in, &d.out);
     mp_convolve_depthwise(&d, arena);
 }
+
+
+/* `by_fours` if the weights lie as for mp_sum_taps, and not by channel. */
+typedef struct {
+    mp_depthwise layer;
+    mp_coding coding;
+    int32_t by_fours;
+} mp_coded_depthwise;
+
+
+/* All of it is decoded at once. `d` is a copy of the layer. */
+MP_KERNEL void mp_depthwise_decoded(const mp_coded_depthwise *k, mp_depthwise *d, int8_t *arena)
+{
+    const int32_t channels = d->window.channels, taps = d->window.rows * d->window.columns;
+    int8_t *weights = arena + d->unpacked;
+    mp_decoder decoder;
+    mp_start_decoder(&decoder, d->weights, (mp_word *)(void *)(arena + k->coding.scratch));
+    mp_decode((mp_word *)(void *)&decoder, 0, d->words, (mp_word *)(void *)weights);
+    mp_expand(&k->coding, d->requantization.channels, 0, channels, &d->requantization, arena);
+    for (int32_t at = d->requantization.is_plain * channels; at--;) {
+        const int32_t times = mp_made_plain(&d->requantization, at);
+        for (int32_t tap = 0; times && tap < taps; tap++) {
+            const int32_t paired = 4 * (tap & ~1) + 2 * (tap & 1) + (at & 1) + (at & 2) * 2;
+            const int32_t place = (tap | 1) < taps ? paired : 4 * tap + (at & 3);
+            mp_double(weights + (k->by_fours ? (at & ~3) * taps + place : at * taps + tap), 1, 1, times);
+        }
+    }
+    d->weights = (const uint32_t *)(void *)weights;
+    mp_convolve_depthwise(d, arena);
+}
+
+
+MP_KERNEL void mp_convolve_depthwise_coded(const mp_coded_depthwise *k, int8_t *arena)
+{
+    mp_depthwise d = k->layer;
+    mp_depthwise_decoded(k, &d, arena);
+}
+
+
+MP_KERNEL void mp_convolve_depthwise_coded_row(const mp_stage *s, int32_t row, int8_t *arena)
+{
+    const mp_coded_depthwise *k = (const mp_coded_depthwise *)s->call;
+    mp_depthwise d = k->layer;
+    mp_point_window(s, row, &d.window, &d.in, &d.out);
+    mp_depthwise_decoded(k, &d, arena);
+}

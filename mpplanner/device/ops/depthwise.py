@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from mpplanner.device.c.calls import (
     RowCall,
     accesses,
 )
+from mpplanner.device.ops.coded import coded_call
 from mpplanner.device.ops.layers import (
     Requantization,
     filter_of,
@@ -74,7 +76,8 @@ class DepthwiseKernel(Kernel):
     def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
         data, taps, channels, bits = self.data, self.window.taps, self.shape[3], self.weights.bits
         is_narrow = data.bits == output.bits == 8 and channels == data.shape[3]
-        words = round_up(round_up(channels, 4) * taps // 4, 1 if bits == 8 else 8)
+        is_coded = self.weights.rate is not None
+        words = round_up(round_up(channels, 4) * taps // 4, 1 + is_coded if bits == 8 else 8)
         unpack, work = unpacking(self.weights, words)
         is_padded = any(map(any, self.window.reached_pads(data.shape, self.shape)))
         padding = round_up(whole_bytes(data.shape[3] * data.bits), 4) * is_padded
@@ -95,17 +98,17 @@ class DepthwiseKernel(Kernel):
             "padding": InScratch(4 * taps * is_padded),
             "unpacked": InScratch(4 * taps + padding),
         }
-        scratch = 4 * taps + padding + 4 * words * bool(unpack)
+        scratch = 4 * taps + padding + 4 * words * bool(unpack or is_coded)
         reads = 1 if unpack else math.prod(self.shape[:3])
-        return [
-            Call(
-                "mp_convolve_depthwise",
-                fields,
-                {**work, **self._work(pixel, output.bits)},
-                scratch,
-                reads,
-            )
-        ]
+        work = {**work, **self._work(pixel, output.bits)}
+        call = Call("mp_convolve_depthwise", fields, work, scratch, reads)
+        if not is_coded:
+            return [call]
+        ordered = partial(self._ordered, is_narrow)
+        call = coded_call(
+            call, self.weights, self.finish, words=words, ordered=ordered, chunk=channels
+        )
+        return [replace(call, fields={**call.fields, "by_fours": is_narrow})]
 
     def _ordered(self, is_narrow: bool) -> np.ndarray:
         taps = self.weights.values.reshape(self.window.taps, -1)
@@ -153,7 +156,7 @@ class DepthwiseKernel(Kernel):
 
     def by_rows(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> RowCall | None:
         (call,), rows = self.calls(inputs, output), self.shape[1]
-        repeated = ("unpack", "depthwise.padding")
+        repeated = ("unpack", "decode", "expand", "depthwise.padding")
         work = {key: n * (rows if key.startswith(repeated) else 1) for key, n in call.work.items()}
         call = replace(call, work=work, passes=max(call.passes, rows))
         return RowCall(call, {0: self.window.reach(self.data.shape)})

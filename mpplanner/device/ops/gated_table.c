@@ -90,17 +90,23 @@ MP_KERNEL void mp_gate_8(const mp_gating *g, int8_t *arena)
 }
 
 
-MP_KERNEL void mp_gate_row(const mp_stage *s, int32_t row, int8_t *arena)
+MP_INLINE mp_gating mp_gating_row(const mp_stage *s, int32_t row)
 {
     mp_gating g = *(const mp_gating *)s->call;
     g.in.offset = mp_row_offset(&s->in, row), g.out.offset = mp_row_offset(&s->out, row);
+    return g;
+}
+
+
+MP_KERNEL void mp_gate_row(const mp_stage *s, int32_t row, int8_t *arena)
+{
+    const mp_gating g = mp_gating_row(s, row);
     mp_gate(&g, arena);
 }
 
 
 MP_KERNEL void mp_gate_8_row(const mp_stage *s, int32_t row, int8_t *arena)
 {
-    mp_gating g = *(const mp_gating *)s->call;
-    g.in.offset = mp_row_offset(&s->in, row), g.out.offset = mp_row_offset(&s->out, row);
+    const mp_gating g = mp_gating_row(s, row);
     mp_gate_8(&g, arena);
 }

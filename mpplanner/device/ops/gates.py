@@ -1,4 +1,4 @@
-"""Hard-swish and SiLU in TFLite, as a value times a gate that is computed from it.
+"""A value times a gate: a GLU, and in TFLite also hard-swish and SiLU.
 
 Where equalization has scaled the value's channels, a gain takes the factors off for the gate
 alone. The product then carries them on.
@@ -14,9 +14,11 @@ import numpy as np
 from mpplanner.device.builder import GraphLowering
 from mpplanner.device.ops import pointwise
 from mpplanner.device.ops.arithmetic import Multiply
+from mpplanner.device.ops.copies import Slice
 from mpplanner.device.ops.depthwise import Gain, channels_as_last
 from mpplanner.device.program import Range
-from mpplanner.device.tensors import Bias, Gate
+from mpplanner.device.tensors import Activation, Bias, Gate
+from mpplanner.graph.layout import arranged
 from mpplanner.graph.model import Graph, Node
 from mpplanner.graph.ops import SELF_GATED
 
@@ -44,6 +46,24 @@ def silu(builder: GraphLowering) -> None:
     sigmoid = pointwise.known_functions()["sigmoid"]
     op = pointwise.Pointwise(sigmoid, as_tflite=True)
     _multiply(builder, data, builder.apply(op, plain, fixed_range=sigmoid.tflite_range))
+
+
+def glu(builder: GraphLowering) -> None:
+    view, axes = builder.data, builder.axes_of(builder.data)
+    data, along = builder.held(view, axes), axes.index(builder.attr("axis") % len(view.shape))
+    shape, halves = arranged(builder.shape(builder.output), axes), []
+    for start in (0, shape[along]):
+        spans = tuple(
+            range(start, start + n) if a == along else range(n) for a, n in enumerate(shape)
+        )
+        halves.append(builder.emit(Slice(spans), [data], builder.copy_of(data, shape)))
+    sigmoid, name = pointwise.known_functions()["sigmoid"], builder.output
+    op = pointwise.Pointwise(sigmoid, as_tflite=builder.backend.one_width)
+    held = builder.operands[data]
+    assert isinstance(held, Activation)
+    gate = replace(held, shape=shape, fixed_range=sigmoid.tflite_range)
+    gated = builder.emit(op, halves[1:], builder.add(name, gate))
+    builder.finish(builder.apply(Multiply(), halves[0], gated), axes)
 
 
 def _with_channels_last(builder: GraphLowering) -> str:
@@ -79,3 +99,6 @@ def _unscaled(
 def _multiply(builder: GraphLowering, data: str, gate: str) -> None:
     view = builder.views.get(builder.output) or builder.data
     builder.views[builder.output] = replace(view, buffer=builder.apply(Multiply(), data, gate))
+
+
+RULES = {"glu": glu}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from mpplanner.device.c.calls import (
     range_fields,
 )
 from mpplanner.device.fixed_point import Multiplier, Saturation
+from mpplanner.device.ops import records
 from mpplanner.device.ops.windows import Window
 from mpplanner.device.program import Range, UnsupportedError
 from mpplanner.device.tensors import Bias, BoundTensor, WeightOperand
@@ -32,18 +33,45 @@ class Requantization:
     factors: Multiplier
     saturation: Saturation
     is_long: bool  # the sums have 64 bits
+    is_planned: bool = False  # its records' size must be known without its values
+    is_short: bool = False  # each channel's numbers fit one word
+    doublings: np.ndarray | int = 0  # of each sum; `factors` are halved as often
 
     @classmethod
     def of(
-        cls, inputs: Sequence[BoundTensor], output: BoundTensor, bounds: Range | None
+        cls,
+        inputs: Sequence[BoundTensor],
+        output: BoundTensor,
+        bounds: Range | None,
+        by_phases: bool = False,
     ) -> Requantization:
+        """`by_phases` if its outputs meet different taps, and so have biases of their own in C."""
         data, weights, bias = inputs
         real = data.scales.astype(float) * weights.scales / output.scales
         factors = Multiplier.of(np.broadcast_to(real, bias.shape))
-        return cls(bias.values, factors, Saturation.of(output, bounds), bias.dtype == "int64")
+        saturation, is_long = Saturation.of(output, bounds), bias.dtype == "int64"
+        whole = cls(bias.values, factors, saturation, is_long, weights.rounds_factors)
+        is_narrow = not is_long and output.bits <= 8 and not by_phases
+        return whole._shortened(data, weights) if whole.is_planned and is_narrow else whole
+
+    def _shortened(self, data: BoundTensor, weights: BoundTensor) -> Requantization:
+        """Coarse steps make large factors. A convolution doubles such channels as it decodes them,
+        if their codes leave room, so that it stays with the fast kernels."""
+        others = tuple(axis for axis in range(len(weights.shape)) if axis != (weights.axis or 0))
+        offsets = data.zero_point * weights.values.sum(others, np.int64)
+        bias, factors = records.rounded(self.bias - offsets, self.factors)
+        doublings = (factors.shift + 1).clip(0) * (len(weights.shape) == 4)
+        if doublings.any():
+            largest = np.abs(weights.values, dtype=np.int16).max(others)
+            doublings *= np.all((largest << doublings < 2**7) & (abs(bias) << doublings <= 2**30))
+        factors = replace(factors, shift=factors.shift - doublings)
+        return replace(
+            self, bias=bias + offsets, factors=factors, is_short=True, doublings=doublings
+        )
 
     def __call__(self, sums: np.ndarray) -> np.ndarray:
         sums = sums.astype(np.int64) + self.bias
+        sums <<= self.doublings
         times = self.factors.times_long if self.is_long else self.factors.times
         return self.saturation(times(sums))
 
@@ -69,6 +97,26 @@ class Requantization:
             "is_plain": int(self.is_plain),
             "range": range_fields(self.saturation),
         }
+
+    def records(
+        self, channels: Callable[[], np.ndarray], shifts: Callable[[], np.ndarray]
+    ) -> tuple[str, FlashArray]:
+        """A coded layer's, from the makers of those two `fields`, and the kind of expander."""
+        if self.is_short:
+            factors = replace(self.factors, shift=self.factors.shift + self.doublings)
+            count = len(self.bias)
+            return "words", FlashArray(
+                "int32", count, lambda: records.words(channels()[:, 0], factors)
+            )
+
+        def columns() -> np.ndarray:
+            *bias, doubled = channels().T
+            return np.stack([*bias, doubled >> 1, shifts()]).astype(np.int32).astype(np.int64)
+
+        any_values = [32, 16, 31, 6] if self.is_long else [32, 30, 6]
+        widths = any_values if self.is_planned else records.field_widths(columns())
+        count = records.field_words(widths, len(self.bias))
+        return "fields", FlashArray("int32", count, lambda: records.fields(columns(), widths))
 
     @property
     def clamps(self) -> bool:
@@ -129,13 +177,13 @@ def weighted(builder: GraphLowering, data: str, weights: WeightOperand) -> list[
         raise UnsupportedError("its bias is computed at run time")
     if source and (math.prod(builder.shape(source)) != channels):
         raise UnsupportedError("its bias is not one value per channel")
-    name = _added(builder, weights)
+    name = added_weights(builder, weights)
     bias = Bias((channels,), source, data, name)
     is_bias = source in ops.biases(builder.graph, builder.node)
     return [data, name, builder.add(source or f"{name} (bias)", bias, own_name=is_bias)]
 
 
-def _added(builder: GraphLowering, weights: WeightOperand) -> str:
+def added_weights(builder: GraphLowering, weights: WeightOperand) -> str:
     if not builder.graph.is_constant(weights.source):
         raise UnsupportedError("its weights are computed at run time")
     other = builder.operands.get(weights.source)

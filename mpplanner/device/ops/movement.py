@@ -6,9 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from mpplanner.device.builder import FEW_AXES, GraphLowering, ProgramBuilder
 from mpplanner.device.ops.broadcasting import constant
 from mpplanner.device.ops.copies import Concatenation, Pad, Slice
+from mpplanner.device.ops.gathering import take_cells
 from mpplanner.device.program import UnsupportedError
 from mpplanner.graph.layout import Shape, arranged, merged
 
@@ -24,11 +27,31 @@ def transpose(builder: GraphLowering) -> None:
     builder.views[builder.output] = builder.transposed(view, builder.attr("perm"))
 
 
+def rearrange(builder: GraphLowering) -> None:
+    view = builder.data
+    if cycles := builder.node.attrs.get("cycles"):
+        sides = zip(cycles, view.shape, strict=True)
+        return take_cells(builder, view, [(x + step * np.arange(n)) % n for (x, step), n in sides])
+    turned = builder.transposed(view.reshaped(builder.attr("factors")), builder.attr("perm"))
+    builder.views[builder.output] = turned.reshaped(builder.shape(builder.output))
+
+
 def pad(builder: GraphLowering) -> None:
-    view, pads = builder.data, builder.attr("pads")
+    view, rank = builder.data, len(builder.data.shape)
+    if margins := builder.node.attrs.get("margins"):
+        sides = zip(view.shape, margins[:rank], margins[rank:], strict=True)
+        cells = [np.pad(np.arange(n), pair, builder.attr("mode")) for n, *pair in sides]
+        return take_cells(builder, view, cells)
+    pads = builder.attr("pads")
     if min(pads) < 0:
-        raise UnsupportedError("its padding is negative")
-    axes, rank = builder.axes_of(view), len(view.shape)
+        cuts = zip(view.shape, np.minimum(pads[:rank], 0), np.minimum(pads[rank:], 0), strict=True)
+        spans = [(-int(start), int(n + start + end), 1) for n, start, end in cuts]
+        _take(builder, spans)
+        view = builder.views[builder.output].reshaped(tuple(count for _, count, _ in spans))
+        pads = tuple(max(0, n) for n in pads)
+        if not any(pads):
+            return None
+    axes = builder.axes_of(view)
     pairs = list(zip(arranged(pads[:rank], axes, 0), arranged(pads[rank:], axes, 0), strict=True))
     shape = arranged(view.shape, axes)
     if len(shape) > FEW_AXES:  # an axis without padding joins the one before
@@ -73,8 +96,10 @@ def split(builder: GraphLowering) -> None:
 def _take(builder: GraphLowering, spans: Sequence[Shape]) -> None:
     view = builder.data
     axes, (_, counts, steps) = builder.axes_of(view), zip(*spans, strict=True)
-    if min(steps) < 0 or 0 in counts:
-        raise UnsupportedError("it runs backwards or takes nothing")
+    if 0 in counts:
+        raise UnsupportedError("it takes nothing")
+    if min(steps) < 0:
+        return take_cells(builder, view, [first + step * np.arange(n) for first, n, step in spans])
     shape = arranged(view.shape, axes)
     spans = [(0, 1, 1) if axis is None else spans[axis] for axis in axes]
     if max(steps) > 1 and len(shape) > FEW_AXES:
@@ -128,6 +153,7 @@ def concat(builder: GraphLowering) -> None:
 RULES = {
     "reshape": reshape,
     "transpose": transpose,
+    "rearrange": rearrange,
     "pad": pad,
     "slice": slice_,
     "split": split,

@@ -13,10 +13,11 @@ import numpy as np
 
 from mpplanner.device.backend import Rule
 from mpplanner.device.builder import GraphLowering
-from mpplanner.device.ops import functions
-from mpplanner.device.ops.rescaling import InterpolatedLookup, quantized, tabulated
-from mpplanner.device.program import Kernel, Op, Range
+from mpplanner.device.ops import floats, functions
+from mpplanner.device.ops.rescaling import InterpolatedLookup, OctaveLookup, quantized, tabulated
+from mpplanner.device.program import Kernel, Op, Range, UnsupportedError
 from mpplanner.device.tensors import BoundTensor
+from mpplanner.graph import ops
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Function:
     tflite_range: Range | None = None  # the only range that its output can have
     finest_input: float = 0
     tflite_implies: Mapping[str, Any] = field(default_factory=dict)  # it has no options for these
+    tflite_bits: tuple[int, ...] = (8, 16)  # the widths that it takes, beside float
+    is_steep: bool = False  # near zero, where evenly spaced knots would not follow it
 
 
 @cache
@@ -52,21 +55,30 @@ class Pointwise(Op):
 
     @classmethod
     def of(cls, builder: GraphLowering, as_tflite: bool = False) -> Pointwise:
-        function = known_functions()[builder.node.op]
-        return cls(function, {key: builder.attr(key) for key in function.attributes}, as_tflite)
+        node = builder.node
+        function = known_functions().get(node.attrs.get("function", node.op))
+        if function is None or builder.graph.variable_inputs(node) != node.inputs[:1]:
+            raise UnsupportedError("there is no operator for this variant of it")
+        stated = {"reversed": False, **node.attrs}
+        given = {x: stated[x] if x in stated else builder.attr(x) for x in function.attributes}
+        return cls(function, given, as_tflite)
 
     @property
     def finest_input(self) -> float:  # type: ignore[override]
         return self.function.finest_input * self.as_tflite
 
     def as_node(self) -> tuple[str, Mapping[str, Any]]:
-        return self.function.name, {}
+        return self.function.name if self.function.name in ops.OPS else "elementwise", {}
 
     def bind(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> Kernel:
         (data,), own = inputs, self.function.tflite_kernel
+        if data.is_float and self.function.tflite in floats.FUNCTIONS:
+            return floats.FloatFunction(self.function.tflite)
         if self.as_tflite and own and not data.is_float:
             return tabulated(own(data, output, **self.attributes), data)
         rounded = RoundedFunction(partial(self.function.real, **self.attributes), data, output)
+        if data.bits == 16 and self.function.is_steep:
+            return OctaveLookup.of(rounded)
         if data.bits == 16:
             return InterpolatedLookup(rounded.run(np.arange(-(2**15), 2**15 + 1, 128)))
         return tabulated(rounded, data)
@@ -89,4 +101,4 @@ def lower(builder: GraphLowering) -> None:
 
 
 def rules() -> Mapping[str, Rule]:
-    return dict.fromkeys(known_functions(), lower)
+    return dict.fromkeys((*known_functions(), "elementwise"), lower)

@@ -24,7 +24,7 @@ from mpplanner.device.ops.windows import Window, as_pictures, finish_picture
 from mpplanner.device.program import Kernel, Op, Range, UnsupportedError
 from mpplanner.device.tensors import BoundTensor
 from mpplanner.graph import ops
-from mpplanner.graph.layout import Shape
+from mpplanner.graph.layout import Shape, arranged, merged
 
 
 @dataclass(frozen=True)
@@ -111,4 +111,24 @@ def lower(builder: GraphLowering) -> None:
     finish_picture(builder, builder.emit(op, [data], builder.result(shape)))
 
 
-RULES = dict.fromkeys(("max_pool", "avg_pool"), lower)
+def reduce_max(builder: GraphLowering) -> None:
+    """A pool over a picture whose height and width are the reduced axes."""
+    view, reduced = builder.data, builder.attr("axes")
+    axes = builder.axes_of(view)
+    sides = arranged(view.shape, axes)
+    inner = [at for at, axis in enumerate(axes) if axis in reduced and sides[at] > 1] or [0]
+    if any(axes[at] not in reduced and sides[at] > 1 for at in range(inner[0], inner[-1] + 1)):
+        axes = (*(axis for axis in axes if axis not in reduced), *reduced)
+        sides, inner = arranged(view.shape, axes), [len(axes) - len(reduced), len(axes) - 1]
+    shape = (1, *merged(sides, (inner[0], inner[-1] + 1)))
+    extent: Shape = (1, shape[2])
+    if len(sides) == 4 and 0 < inner[0] <= inner[-1] < 3:
+        shape, extent = sides, tuple(sides[at] if at in inner else 1 for at in (1, 2))
+    made = (shape[0], shape[1] // extent[0], shape[2] // extent[1], shape[3])
+    data = builder.held(view, axes, shape)
+    kept = tuple(1 if axis in reduced else length for axis, length in enumerate(view.shape))
+    result = builder.emit(Pool(Window(extent), is_max=True), [data], builder.result(made))
+    builder.finish(result, axes, kept)
+
+
+RULES = {"max_pool": lower, "avg_pool": lower, "reduce_max": reduce_max}

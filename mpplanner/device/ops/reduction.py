@@ -55,10 +55,7 @@ class ReductionKernel(Kernel):
         return self.saturation(self.factor.times(sums.astype(np.int32).astype(np.int64)))
 
     def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
-        shape, walks = inputs[0].shape, []
-        for is_summed in (False, True):
-            lengths = [n if (axis in self.axes) == is_summed else 1 for axis, n in enumerate(shape)]
-            walks.append(Walk.of(lengths, strides_of(shape), strides_of(shape)))
+        walks = walks_of(inputs[0].shape, self.axes)
         fields = {
             **ENDS,
             "kept": walks[0].fields,
@@ -78,6 +75,15 @@ class ReductionKernel(Kernel):
         if output.size != inputs[0].shape[3] or 3 in self.axes:
             return None
         return accumulation(inputs[0], self.factor, self.zero_sum, self.saturation)
+
+
+def walks_of(shape: Shape, axes: Shape) -> list[Walk]:
+    """Over the axes that are kept, and over those that are reduced."""
+    walks = []
+    for is_reduced in (False, True):
+        lengths = [n if (axis in axes) == is_reduced else 1 for axis, n in enumerate(shape)]
+        walks.append(Walk.of(lengths, strides_of(shape), strides_of(shape)))
+    return walks
 
 
 def accumulation(

@@ -54,6 +54,18 @@ MP_KERNEL void mp_two_slopes(const mp_slopes *given, int8_t *arena)
 }
 
 
+/* To 32 bits, with one slope. */
+MP_KERNEL void mp_quantize_words(const mp_slopes *s, int8_t *arena)
+{
+    const int8_t *in = mp_input(&s->in, arena);
+    mp_int *out = (mp_int *)(void *)(arena + s->out.offset);
+    for (int32_t at = 0; at < s->count; at++) {
+        const int32_t steps = mp_times(mp_load(in, s->in.bits, at) - s->zero_point, s->above);
+        out[at] = mp_plus(steps, s->range.zero_point);
+    }
+}
+
+
 typedef struct {
     mp_tensor in, out;
     mp_saturation range;
@@ -128,4 +140,42 @@ MP_KERNEL void mp_look_up_row(const mp_stage *s, int32_t row, int8_t *arena)
 {
     const mp_lookup l = mp_lookup_row(s, row);
     mp_look_up(&l, arena);
+}
+
+
+/* For a function that is steep near zero. Each sign has 353 knots: one for every code below 64, and
+ * then 32 for each octave. */
+MP_KERNEL void mp_look_up_octaves(const mp_lookup *l, int8_t *arena)
+{
+    const int8_t *in = mp_input(&l->in, arena);
+    for (int32_t at = 0; at < l->count; at++) {
+        const int32_t code = mp_load(in, 16, at), size = mp_min(code < 0 ? -code : code, 32767);
+        int32_t shift = 0;
+        while (size >> shift >= 64) shift++;
+        const int16_t *knot = (const int16_t *)l->table + (code < 0) * 353 + 32 * shift + (size >> shift);
+        const int32_t rise = (knot[1] - knot[0]) * (size & ((1 << shift) - 1));
+        mp_store(arena + l->out.offset, l->out.bits, at, knot[0] + ((rise + (1 << shift >> 1)) >> shift));
+    }
+}
+
+
+typedef struct {
+    mp_tensor in, out;
+    int32_t to_float, count;
+} mp_casting;
+
+
+/* Between int32 and float, towards zero. What is not a number gives the least result. */
+MP_KERNEL void mp_cast(const mp_casting *c, int8_t *arena)
+{
+    const void *in = mp_input(&c->in, arena);
+    void *out = arena + c->out.offset;
+    for (int32_t at = 0; at < c->count; at++) {
+        if (c->to_float) {
+            ((mp_float *)out)[at] = (float)((const mp_int *)in)[at];
+        } else {
+            const float x = ((const mp_float *)in)[at];
+            ((mp_int *)out)[at] = (int32_t)(x > 2e9f ? 2e9f : x > -2e9f ? x : -2e9f);
+        }
+    }
 }

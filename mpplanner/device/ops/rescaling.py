@@ -16,7 +16,13 @@ from mpplanner.device.c.calls import (
     factor_fields,
     range_fields,
 )
-from mpplanner.device.fixed_point import Multiplier, Saturation, interpolated, nearest
+from mpplanner.device.fixed_point import (
+    Multiplier,
+    Saturation,
+    interpolated,
+    leading_zeros,
+    nearest,
+)
 from mpplanner.device.ops.elementwise import ElementwiseKernel
 from mpplanner.device.program import Kernel, Op
 from mpplanner.device.tensors import BoundTensor
@@ -33,7 +39,25 @@ class Quantize(Op):
         if data.is_float or output.is_float:
             return FloatConversion(data, output)
         factor = Multiplier.of(float(data.scale) / float(output.scale))
-        return tabulated(TwoSlopes(data.zero_point, factor, factor, Saturation.of(output)), data)
+        kernel = TwoSlopes(data.zero_point, factor, factor, Saturation.of(output))
+        return kernel if output.bits > 16 else tabulated(kernel, data)
+
+
+@dataclass(frozen=True)
+class Cast(Op, Kernel):
+    """Between plain int32 and float32, towards zero."""
+
+    kind = "cast"
+
+    def bind(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> Kernel:
+        return self
+
+    def run(self, *inputs: np.ndarray) -> np.ndarray:
+        (values,) = inputs
+        return np.fmin(np.fmax(values, -2e9), 2e9) if values.dtype.kind == "f" else values
+
+    def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
+        return each_code("cast", {"to_float": int(output.is_float)}, output)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +106,12 @@ class TwoSlopes(Kernel):
             "zero_point": self.zero_point,
             "sign": -1 if self.mirrors else 1,
         }
-        return each_code("two_slopes", own, output)
+        (call,) = each_code("two_slopes", own, output)
+        if output.bits <= 16:
+            return [call]
+        if inputs[0].dtype == "uint8":
+            return super().calls(inputs, output)
+        return [replace(call, kernel="mp_quantize_words")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +142,28 @@ class InterpolatedLookup(ElementwiseKernel):
 
     def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
         return _look_up("interpolate.code", self.table, inputs[0], output)
+
+
+@dataclass(frozen=True, eq=False)
+class OctaveLookup(Kernel):
+    """For a 16-bit input. Its knots, a row for each sign, lie ever closer towards zero."""
+
+    table: np.ndarray
+
+    @classmethod
+    def of(cls, exact: Kernel) -> OctaveLookup:
+        octaves = np.arange(32, 64) << np.arange(1, 10)[:, None]
+        knots = np.concatenate([np.arange(64), octaves.ravel(), [2**15]])
+        return cls(exact.run(np.stack([knots, -knots])))
+
+    def run(self, *inputs: np.ndarray) -> np.ndarray:
+        sizes, rows = np.minimum(abs(inputs[0]), 2**15 - 1), (inputs[0] < 0).astype(int)
+        shifts = np.maximum(26 - leading_zeros(sizes), 0)
+        low, high = (self.table[rows, 32 * shifts + (sizes >> shifts) + x] for x in (0, 1))
+        return np.asarray(low + (((high - low) * (sizes % 2**shifts) + 2**shifts // 2) >> shifts))
+
+    def calls(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> list[Call]:
+        return each_code("look_up_octaves", {"table": FlashArray.of(self.table, "int16")}, output)
 
 
 def each_code(name: str, own: Fields, output: BoundTensor) -> list[Call]:

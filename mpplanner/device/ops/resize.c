@@ -14,10 +14,11 @@ MP_INLINE void mp_resize_all(const mp_resize *given, int8_t *arena, int interpol
     int8_t *out = arena + r.out.offset;
     for (int32_t n = 0, place = 0; n < r.batch; n++) {
         for (int32_t row = 0; row < r.out_height; row++) {
-            const int32_t y = r.rows[row] & 1023, below = y ? r.width * r.depth : 0;
+            const int32_t y = r.rows[row] & 1023, top = r.rows[row] >> 10;
+            const int32_t below = y ? (top + 1 < r.height ? 1 : -top) * r.width * r.depth : 0;
             for (int32_t column = 0; column < r.out_width; column++, place += r.depth) {
                 const int32_t x = r.columns[column] & 1023, beside = x ? r.depth : 0;
-                int32_t at = (n * r.height + (r.rows[row] >> 10)) * r.width;
+                int32_t at = (n * r.height + top) * r.width;
                 at = (at + (r.columns[column] >> 10)) * r.depth;
                 if (!interpolates && size) {
                     memcpy(out + place * size, in + at * size, (size_t)(r.depth * size));
@@ -44,3 +45,30 @@ MP_KERNEL void mp_resize_nearest(const mp_resize *r, int8_t *arena) { mp_resize_
 
 
 MP_KERNEL void mp_resize_linear(const mp_resize *r, int8_t *arena) { mp_resize_all(r, arena, 1); }
+
+
+/* The ring is then the picture, in which the first row follows the last. */
+MP_INLINE mp_resize mp_resize_row(const mp_stage *s, int32_t row, int32_t *place)
+{
+    mp_resize r = *(const mp_resize *)s->call;
+    *place = (int32_t)((uint32_t)r.rows[row] % ((uint32_t)s->in.rows << 10));
+    r.in.offset = s->in.offset, r.out.offset = mp_row_offset(&s->out, row);
+    r.rows = place, r.height = s->in.rows, r.out_height = 1;
+    return r;
+}
+
+
+MP_KERNEL void mp_resize_nearest_row(const mp_stage *s, int32_t row, int8_t *arena)
+{
+    int32_t place;
+    const mp_resize r = mp_resize_row(s, row, &place);
+    mp_resize_nearest(&r, arena);
+}
+
+
+MP_KERNEL void mp_resize_linear_row(const mp_stage *s, int32_t row, int8_t *arena)
+{
+    int32_t place;
+    const mp_resize r = mp_resize_row(s, row, &place);
+    mp_resize_linear(&r, arena);
+}

@@ -14,7 +14,9 @@ from mpplanner.device.c.calls import (
     ENDS,
     Call,
     FlashArray,
+    RowCall,
 )
+from mpplanner.device.c.rows import Reach
 from mpplanner.device.fixed_point import nearest, shifted_down
 from mpplanner.device.ops.windows import as_pictures, finish_picture
 from mpplanner.device.program import Kernel, Op, UnsupportedError
@@ -81,6 +83,11 @@ class ResizeKernel(Kernel):
                 "copy.byte" if size % 4 else "copy.aligned_byte": pixels * size,
             }
         return [Call(f"mp_resize_{self.mode}", fields, work)]
+
+    def by_rows(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> RowCall | None:
+        (call,), starts = self.calls(inputs, output), tuple((self.rows // _ONE).tolist())
+        span = 2 if self.mode == "linear" else 1
+        return RowCall(call, {0: Reach("", inputs[0].shape[1], span, starts=starts)})
 
 
 def lower(builder: GraphLowering) -> None:

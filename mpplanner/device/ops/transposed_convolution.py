@@ -30,7 +30,7 @@ class TransposedConvolution(Op):
         return self.kind, self.window.attrs()
 
     def bind(self, inputs: Sequence[BoundTensor], output: BoundTensor) -> TransposedKernel:
-        finish = Requantization.of(inputs, output, self.bounds)
+        finish = Requantization.of(inputs, output, self.bounds, by_phases=True)
         return TransposedKernel(self.window, inputs[0], inputs[1], output.shape, finish)
 
 

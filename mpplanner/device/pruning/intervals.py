@@ -16,7 +16,6 @@ from mpplanner.device.ops.copies import Concatenation, Pad, PadKernel, Reshape, 
 from mpplanner.device.ops.dense import Dense
 from mpplanner.device.ops.depthwise import Depthwise
 from mpplanner.device.ops.gated_table import GatedTable
-from mpplanner.device.ops.layers import Requantization
 from mpplanner.device.ops.pointwise import Pointwise
 from mpplanner.device.ops.pooling import Pool, PoolKernel
 from mpplanner.device.ops.reduction import Reduction, ReductionKernel
@@ -95,9 +94,7 @@ class WeightedLayer:
 
     @cached_property
     def made(self) -> Interval:
-        finish = Requantization.of(
-            (self.data, self.weights, self.bias), self.output, self.op.bounds
-        )
+        finish = self.op.bind((self.data, self.weights, self.bias), self.output).finish
         rises = self.is_safe & _fits(np.abs(self.sums + finish.bias).max(0), finish.factors)
         return np.where(rises, finish(self.sums), _any_codes(self.output))
 
@@ -105,7 +102,7 @@ class WeightedLayer:
 def layers_of(program: BoundProgram) -> dict[str, WeightedLayer]:
     """By their operators' names, each with the codes that can reach it."""
     tensors, layers = program.operands, {}
-    found = {port.buffer: _any_codes(tensors[port.buffer]) for port in program.inputs}
+    found = {name: _any_codes(tensors[name]) for name in program.entering}
     for name, tensor in tensors.items():
         if tensor.codes is not None and tensor.axis is None:
             codes = tensor.codes.reshape(-1, channels_of(tensor))

@@ -71,7 +71,7 @@ class Liveness:
         self._links: list[_Tie | _Reading] = []
         self._fewest: dict[Key, int] = {}
         self._multiples: dict[Key, int] = {}  # in which channels may go
-        self._keep(*(port.buffer for port in (*program.inputs, *program.outputs)))
+        self._keep(*program.entering, *program.leaving)
         for each in program.operators:
             if each.name in layers:
                 self._link_layer(each, layers[each.name])

@@ -6,21 +6,23 @@ import math
 
 from mpplanner.device.backend import Backend
 from mpplanner.device.builder import GraphLowering
-from mpplanner.device.ops import gates
+from mpplanner.device.ops import gates, in_float, pointwise
 from mpplanner.device.ops.arithmetic import Add, Multiply
 from mpplanner.device.ops.broadcasting import clamp_output
-from mpplanner.device.ops.pointwise import Pointwise, known_functions
+from mpplanner.device.ops.pointwise import Pointwise
 from mpplanner.device.ops.rescaling import Quantize
 from mpplanner.device.ops.softmax import in_fixed_range
-from mpplanner.device.program import UnsupportedError
-from mpplanner.device.tflite import schema
+from mpplanner.device.tflite import schema, tables
 from mpplanner.device.tflite.padding import with_same_or_valid_windows
+from mpplanner.device.tflite.variables import with_variable_tensors
 
 
 def _function(builder: GraphLowering) -> None:
     op, data = Pointwise.of(builder, as_tflite=True), builder.data.buffer
     if not op.function.tflite or not op.function.tflite_implies.items() <= op.attributes.items():
-        raise UnsupportedError("mpplanner writes no TFLite operator for it")
+        return tables.look_up(builder, op)
+    if (16 if builder.widened_by else 8) not in op.function.tflite_bits:
+        return in_float.root(builder) if builder.widened_by else tables.look_up(builder, op)
     if op.function.tflite in builder.variant.float_only:
         real = builder.apply(op, builder.apply(Quantize(), data, is_float=True), is_float=True)
         return builder.finish_in_order(builder.apply(Quantize(), real))
@@ -41,7 +43,7 @@ def _clip(builder: GraphLowering) -> None:
 def _hardsigmoid(builder: GraphLowering) -> None:
     """relu6(x + 3) / 6, rounded once: the sum's scale is six times the output's."""
     if not math.isclose(builder.attr("alpha"), 1 / 6, rel_tol=1e-3) or builder.attr("beta") != 0.5:
-        raise UnsupportedError("only the slope 1/6 and the offset 0.5 can be written")
+        return _function(builder)
     data = builder.data.buffer
     total = builder.result(builder.operands[data].shape, stretch=6)
     builder.emit(Add(bounds=(0, 6)), [data, builder.number(3, data)], total)
@@ -57,14 +59,14 @@ def _hardswish(builder: GraphLowering) -> None:
 TFLITE = Backend(
     "TFLite",
     rules={
-        **dict.fromkeys(known_functions(), _function),
+        **dict.fromkeys(pointwise.rules(), _function),
         "relu6": _relu6,
         "clip": _clip,
         "hardsigmoid": _hardsigmoid,
         "hardswish": _hardswish,
         "silu": gates.silu,
     },
-    passes=(with_same_or_valid_windows,),
+    passes=(with_same_or_valid_windows, with_variable_tensors),
     clamps=tuple(schema.CLAMPS.values()),
     one_width=True,
     short_sums=True,

@@ -111,16 +111,21 @@ def tensors_by_name(subgraph: Table) -> dict[str, Table]:
 def strided_spans(
     shape: Sequence[int], options: Mapping[str, Any], *settings: np.ndarray
 ) -> list[range] | None:
-    """What a STRIDED_SLICE takes of each axis. None if it has an ellipsis, new axes or offsets."""
-    if any(map(options.get, ("ellipsis_mask", "new_axis_mask", "offset"))):
+    """What a STRIDED_SLICE takes of each axis. None if its ends are offsets."""
+    if options.get("offset"):
         return None
-    spans = list(map(range, shape))
-    for axis, (start, stop, step) in enumerate(zip(*settings, strict=True)):
-        from_start, to_end, drops = (
-            options.get(f"{mask}_mask", 0) >> axis & 1 for mask in ("begin", "end", "shrink_axis")
+    spans, axis, count = list(map(range, shape)), 0, len(settings[0])
+    added = (options.get("new_axis_mask", 0) % 2**count).bit_count()
+    for at, (start, stop, step) in enumerate(zip(*settings, strict=True)):
+        from_start, to_end, drops, skips, adds = (
+            options.get(f"{mask}_mask", 0) >> at & 1
+            for mask in ("begin", "end", "shrink_axis", "ellipsis", "new_axis")
         )
+        if skips or adds:
+            axis += skips * (len(shape) - count + added + 1)
+            continue
         span = spans[axis][None if from_start else start : None if to_end or drops else stop : step]
-        spans[axis] = span[:1] if drops else span
+        spans[axis], axis = span[:1] if drops else span, axis + 1
     return spans
 
 

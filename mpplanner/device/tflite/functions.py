@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpplanner.device.fixed_point import Multiplier, Saturation
-from mpplanner.device.ops.pointwise import Function
+from mpplanner.device.ops.pointwise import Function, known_functions
 from mpplanner.device.ops.rescaling import TwoSlopes
 from mpplanner.device.tensors import BoundTensor
 
@@ -17,13 +17,19 @@ def _within_one(data: BoundTensor, output: BoundTensor) -> TwoSlopes:
 
 RELU_N1_TO_1 = Function("clip", lambda x: x.clip(-1, 1), (), "RELU_N1_TO_1", _within_one)
 
+
+def _gelu(x: np.ndarray, approximate: bool) -> np.ndarray:
+    return known_functions()["gelu"].real(x, "tanh" if approximate else "none")
+
+
+GELU = Function("gelu", _gelu, ("approximate",), "GELU")
+
 # The converter leaves these in float, between a DEQUANTIZE and a QUANTIZE.
 IN_FLOAT = tuple(
     Function("elementwise", real, tflite=name)
     for name, real in {
         "NEG": np.negative,
         "SQUARE": np.square,
-        "SQRT": np.sqrt,
         "SIN": np.sin,
         "COS": np.cos,
         "FLOOR": np.floor,

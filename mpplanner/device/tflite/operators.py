@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from mpplanner.device.ops.arithmetic import Add, Extremum, Multiply, Prelu
+from mpplanner.device.ops.arithmetic import Add, Extremum, Multiply, Prelu, SquaredDifference
 from mpplanner.device.ops.convolution import Convolution
 from mpplanner.device.ops.copies import Concatenation, Pad, Reshape, Slice, Transpose
 from mpplanner.device.ops.dense import Dense
 from mpplanner.device.ops.depthwise import Depthwise, Gain
+from mpplanner.device.ops.floats import FloatArithmetic, FloatReduction
+from mpplanner.device.ops.gathering import Embedding, Take
+from mpplanner.device.ops.matmul import MatMul
 from mpplanner.device.ops.pointwise import Pointwise
 from mpplanner.device.ops.pooling import Pool
 from mpplanner.device.ops.reduction import Reduction
-from mpplanner.device.ops.rescaling import Quantize
+from mpplanner.device.ops.rescaling import Cast, Quantize
 from mpplanner.device.ops.resize import Resize
 from mpplanner.device.ops.softmax import Softmax
 from mpplanner.device.ops.transposed_convolution import TransposedConvolution
+from mpplanner.device.ops.unit_rows import UnitRows
 from mpplanner.device.ops.windows import Window
 from mpplanner.device.program import Operator, ProgramOf
 from mpplanner.device.tflite import schema
@@ -90,6 +94,22 @@ def _written(program: ProgramOf[Any], operator: Operator) -> FileOperator:
             return FileOperator("SUB" if op.subtracts else "ADD", options)
         case Multiply() | Extremum() | Prelu():
             return FileOperator(op.as_node()[0].upper(), fused)
+        case SquaredDifference():
+            return FileOperator("SQUARED_DIFFERENCE")
+        case UnitRows():
+            return FileOperator("L2_NORMALIZATION")
+        case FloatArithmetic():
+            return FileOperator(op.name.upper())
+        case FloatReduction():
+            return FileOperator(op.name.upper(), {"keep_dims": len(made) == len(given)}, [op.axes])
+        case MatMul():
+            return FileOperator("BATCH_MATMUL", {"adj_y": True})
+        case Cast():
+            return FileOperator("CAST")
+        case Take():
+            return FileOperator("GATHER", {"axis": op.axis})
+        case Embedding():
+            return FileOperator("EMBEDDING_LOOKUP")
         case Pointwise():
             return FileOperator(op.function.tflite, op.attributes)
         case Quantize():

@@ -8,6 +8,7 @@ from mpplanner.device.tflite.flatbuffer import Field, Schema
 
 FORMAT = "tflite"  # as targets and graphs name it
 IDENTIFIER = b"TFL3"
+COMPRESSION = "COMPRESSION_METADATA"  # it refers to buffers by their number
 OFFLINE_PLAN = "OfflineMemoryAllocation"  # int32s: version, subgraph, count, then the offsets
 SAME, VALID = 0, 1
 CLAMPS = {"relu": (0, math.inf), "relu6": (0, 6), "relu_n1_to_1": (-1, 1)}  # activations' bounds
@@ -57,6 +58,7 @@ OPTIONS = dict.fromkeys(range(1, 256), "Options") | {
     103: "CallOnceOptions",
     106: "Conv3DOptions",
     111: "VarHandleOptions",
+    116: "GeluOptions",
 }
 
 _WINDOW = (Field("padding", "b"), Field("stride_w", "i"), Field("stride_h", "i"))
@@ -165,6 +167,7 @@ TABLES: Schema = {
     "StridedSliceOptions": (*(Field(mask, "i") for mask in _MASKS), Field("offset", "?")),
     "GatherOptions": (Field("axis", "i"), Field("batch_dims", "i")),
     "CastOptions": (Field("in_type", "b"), Field("out_type", "b")),
+    "GeluOptions": (Field("approximate", "?"),),
     "MirrorPadOptions": (Field("mode", "b"),),
     "CumsumOptions": (Field("exclusive", "?"), Field("reverse", "?")),
     **dict.fromkeys(("SpaceToDepthOptions", "DepthToSpaceOptions"), (Field("block_size", "i"),)),

@@ -26,15 +26,22 @@ _OPTIONS_TAGS = {
     "SOFTMAX": 9,
     "CONCATENATION": 10,
     "ADD": 11,
+    "L2_NORMALIZATION": 12,
     "RESIZE_BILINEAR": 15,
     "MUL": 21,
+    "GATHER": 23,
     "MEAN": 27,
+    "REDUCE_MAX": 27,
+    "REDUCE_MIN": 27,
     "SUM": 27,
     "SUB": 28,
+    "DIV": 29,
     "STRIDED_SLICE": 32,
     "TRANSPOSE_CONV": 49,
     "RESIZE_NEAREST_NEIGHBOR": 74,
     "LEAKY_RELU": 75,
+    "BATCH_MATMUL": 101,
+    "GELU": 116,
 }
 _SLOTS = {"TRANSPOSE_CONV": (3, 1, 0, 2)}  # the graph's input for each of the file's
 # On a finer scale a bound other than 0 is out of reach, and overflows as the runtime quantizes it.
@@ -80,13 +87,16 @@ def _encoded(
     offsets: Mapping[str, int] | None,
 ) -> bytes:
     """Equal shapes and vectors of zeros are stored once."""
-    index = {name: position for position, name in enumerate(layout.tensors)}
-    names = {name: name for name in index} if offsets is None else {}
+    successors, variables = program.successors, {state.buffer for state in program.states}
+    listed = [name for name in layout.tensors if name not in successors]
+    index = {name: position for position, name in enumerate(listed)}
+    index |= {name: index[state] for name, state in successors.items()}
+    names = {name: name for name in listed} if offsets is None else {}
     names |= {port.buffer: port.name for port in (*program.outputs, *program.inputs)}
     shared = cache(lambda values, code: np.array(values, code))
     buffers: list[dict[str, Any]] = [{}]
     entries = []
-    for name in layout.tensors:
+    for name in listed:
         tensor = tensors[name]
         dtype = "int4" if tensor.bits == 4 else tensor.dtype
         entry = {"shape": shared(tensor.shape, "i"), "type": TYPES.index(dtype)}
@@ -100,7 +110,7 @@ def _encoded(
         if tensor.codes is not None:
             entry["buffer"] = len(buffers)
             buffers.append({"data": _stored(tensor)})
-        entries.append(entry | {"name": names.get(name)})
+        entries.append(entry | {"name": names.get(name), "is_variable": name in variables})
     codes = sorted({each.name for each in layout.operators.values()})
     subgraph = {
         "tensors": entries,
@@ -114,7 +124,7 @@ def _encoded(
     model = {"version": 3, "operator_codes": list(map(_code, codes)), "subgraphs": [subgraph]}
     if offsets is not None:
         model["metadata"] = [{"name": schema.OFFLINE_PLAN, "buffer": len(buffers)}]
-        buffers.append({"data": offline_plan([offsets.get(name, -1) for name in index])})
+        buffers.append({"data": offline_plan([offsets.get(name, -1) for name in listed])})
     return encode(model | {"buffers": buffers}, schema.TABLES, "Model", schema.IDENTIFIER)
 
 

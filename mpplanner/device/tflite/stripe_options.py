@@ -32,6 +32,7 @@ class Option(NamedTuple):
     striping: Striping
     ram: int  # the peak, and the bookkeeping that the copies add
     work: float  # what they add
+    operators: int  # that they add, which is what takes flash
 
 
 class _Edge(NamedTuple):
@@ -43,17 +44,20 @@ class _Edge(NamedTuple):
     peak: int
     bookkeeping: int = 0
     work: float = 0
+    operators: int = 0
 
 
 def options(
     program: ProgramOf[Any], order: Sequence[str], types: Mapping[str, str]
 ) -> list[Option]:
-    """From the fastest to the smallest. `types` has the type of each tensor in the arena."""
+    """From the fastest on. `types` has the type of each tensor in the arena."""
+    if program.states:  # stripes could read a state after it is overwritten
+        return []
     straight = stripes.straightened(program, order)
     layers, found = straight.operators, []
     edges = list(_Estimates(straight, types).edges())
-    for key in (lambda x: x.work), (lambda x: x.bookkeeping + x.work * 1e-9):
-        cap, weights = math.inf, list(map(key, edges))
+    for aim in ("work", "bookkeeping", "operators"):
+        cap, weights = math.inf, [getattr(x, aim) + x.work * 1e-9 for x in edges]
         while path := _shortest(edges, weights, cap):
             runs = (x for x in path if x.stripes > 1)
             named = tuple(
@@ -62,10 +66,19 @@ def options(
             peak = max(x.peak for x in path)
             ram = peak + sum(x.bookkeeping for x in path)
             if named or len(layers) < len(program.operators):
-                found.append(Option(Striping(tuple(order), named), ram, sum(x.work for x in path)))
+                added = sum(x.work for x in path), sum(x.operators for x in path)
+                found.append(Option(Striping(tuple(order), named), ram, *added))
             cap = peak * _STEP
     best: list[Option] = []
     for option in sorted(found, key=lambda x: (x.work, x.ram)):
+        best += [option] * all(option.ram < x.ram or option.operators < x.operators for x in best)
+    return best
+
+
+def frontier(offered: Iterable[Option]) -> list[Option]:
+    """Those that are smaller than all before them."""
+    best: list[Option] = []
+    for option in offered:
         best += [option] * (not best or option.ram < best[-1].ram)
     return best
 
@@ -147,7 +160,8 @@ class _Estimates:
         bookkeeping = count * _bookkeeping(copies) - _bookkeeping(own) + _OPERATOR_BYTES
         work = self._work(copies) * height / rows - self._work(own) + result * _COPY_WORK
         calls = count * len(made) * _CALL_WORK
-        return _Edge(start, stop, count, peak, bookkeeping, max(0, work) + calls)
+        added = count * len(made) - len(layers) + 1
+        return _Edge(start, stop, count, peak, bookkeeping, max(0, work) + calls, added)
 
     def _can_be_striped(self, layer: Operator) -> bool:
         """Stripes change the number of positions, and some of CMSIS-NN's faults need an odd one."""

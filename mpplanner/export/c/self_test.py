@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import textwrap
+
 import numpy as np
 
 from mpplanner.device import reference
+from mpplanner.device.c.calls import packed
 from mpplanner.device.tensors import BoundTensor
-from mpplanner.export.c.source import BANNER, CModel, array_text, packed
+from mpplanner.export.c.source import BANNER, CModel, array_text
+
+_CALLS = 4  # of a model with state
 
 
 def made_up_inputs(model: CModel, count: int) -> list[np.ndarray]:
@@ -24,21 +29,30 @@ def made_up_inputs(model: CModel, count: int) -> list[np.ndarray]:
 
 
 def self_test(model: CModel) -> str:
-    name, prefix, inputs = model.name, model.name.upper(), made_up_inputs(model, 1)
+    count = _CALLS if model.program.states else 1
+    name, prefix, inputs = model.name, model.name.upper(), made_up_inputs(model, count)
     arrays, writing, comparing = [], [], []
     running = f"{name}_invoke(arena)"
     stacks = (*inputs, *reference.run(model.program, inputs))
     for at, ((macro, port, tensor), codes) in enumerate(zip(model.ports(), stacks, strict=True)):
         array, data = f"{macro.lower()}_test", np.frombuffer(packed(codes, tensor), np.uint8)
         arrays.append(f"static const uint8_t {array}[] = {array_text(data)};\n")
-        place = f"(uint8_t *)arena + {model.offsets[port.buffer]}, {array}, sizeof {array}"
+        size = len(data) // count
+        part, length = (
+            (f"({array} + call * {size})", size) if count > 1 else (array, f"sizeof {array}")
+        )
+        place = f"(uint8_t *)arena + {model.offsets[port.buffer]}, {part}, {length}"
         if model.picture and port.buffer == model.picture.buffer:
             arrays.append(model.picture.reader(f"{name}_test_row"))
-            running = f"{name}_invoke_rows(arena, {name}_test_row, (void *)(uintptr_t){array})"
+            running = f"{name}_invoke_rows(arena, {name}_test_row, (void *)(uintptr_t){part})"
         elif at < len(inputs):
             writing.append(f"    memcpy({place});\n")
         else:
             comparing.append(f"    wrong += memcmp({place}) != 0;\n")
+    calls = f"{''.join(writing)}    {running};\n{''.join(comparing)}"
+    if count > 1:
+        loop = f"    for (int call = 0; call < {count}; call++) {{\n"
+        calls = f"{loop}{textwrap.indent(calls, '    ')}    }}\n"
     return f"""\
 {BANNER}
 /* Build this beside the model, and call {name}_self_test.
@@ -60,8 +74,7 @@ int {name}_self_test(void *arena)
 {{
     int wrong = 0;
     {name}_reset(arena);
-{"".join(writing)}    {running};
-{"".join(comparing)}    {name}_reset(arena);
+{calls}    {name}_reset(arena);
     return wrong;
 }}
 

@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from mpplanner.device.c import sources
-from mpplanner.device.c.calls import Buffer, Call, Fields, FlashArray, InScratch, Routine
+from mpplanner.device.c.calls import Buffer, Call, Fields, FlashArray, InScratch, Routine, packed
 from mpplanner.device.c.program_calls import calls_of
-from mpplanner.device.program import BoundProgram, Operator, Port
+from mpplanner.device.c.rows import row_bytes
+from mpplanner.device.ops.state import reset
+from mpplanner.device.program import BoundProgram, Op, Operator, Port
 from mpplanner.device.tensors import BoundTensor
 from mpplanner.export import c_header, placement
 from mpplanner.export.c.stretches import BoundStretch
+from mpplanner.graph.model import Node
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.resources.c_costs import COverheads, scratch_name
 from mpplanner.resources.meter import finished_usage
@@ -26,15 +29,6 @@ from mpplanner.resources.utilization import RUTarget
 
 BANNER = "/* Written by mpplanner. */"
 _PER_LINE = 8
-
-
-def packed(codes: np.ndarray, tensor: BoundTensor) -> bytes:
-    """A tensor as the kernels hold it."""
-    data = np.frombuffer(codes.astype(tensor.dtype).tobytes(), np.uint8)
-    if tensor.bits != 4:
-        return data.tobytes()
-    nibbles = np.pad(data, (0, data.size % 2)) & 15
-    return (nibbles[::2] | nibbles[1::2] << 4).tobytes()
 
 
 def array_text(values: np.ndarray) -> str:
@@ -88,14 +82,25 @@ class CModel:
     def calls(self) -> Sequence[tuple[Operator, Call]]:
         """In the order in which they first run. A stage's has the work of all its rows."""
         tensors, by_name = self.program.operands, {x.name: x for x in self.program.operators}
-        calls: list[tuple[Operator, Call]] = []
+        calls, costed = list[tuple[Operator, Call]](), calls_of(self.usage.model.candidates)
+        assert costed is not None
         for each in map(by_name.__getitem__, placement.order(self.usage)):
             if each.name in self.stretches:
                 calls += self.stretches[each.name].calls
             else:
                 operands = [tensors[name] for name in each.inputs], tensors[each.output]
-                calls += [(each, x) for x in self.program.kernels[each.name].calls(*operands)]
+                own = self.program.kernels[each.name].calls(*operands)
+                calls += [(each, x) for x in costed.needed(each.name, own)]
         return calls
+
+    @cached_property
+    def resets(self) -> Sequence[tuple[Operator, Call]]:
+        """Each state's, with an operator that stands for writing it."""
+        origin, tensors = Node("(reset)", "state", (), ()), self.program.operands
+        return [
+            (Operator(origin.name, Op(), (), x.buffer, origin), reset(tensors[x.buffer], x.initial))
+            for x in self.program.states
+        ]
 
     def by_call(self, counts: Sequence[float]) -> list[float]:
         """Sum what was counted from each entry into a kernel. A stage is entered for each row."""
@@ -130,7 +135,7 @@ class CModel:
     def routines(self) -> list[str]:
         return [
             name
-            for _, call in self.calls
+            for _, call in (*self.calls, *self.resets)
             for name in (call.kernel, *call.routines, call.caller)
             if name
         ]
@@ -143,9 +148,7 @@ class CModel:
         if not candidates.tpc.runtime.stream_input or not calls or not calls.picture:
             return None
         tensor = self.program.operands[calls.picture]
-        return Picture(
-            calls.picture, tensor.shape[1], math.prod(tensor.shape[2:]) * tensor.bits // 8
-        )
+        return Picture(calls.picture, tensor.shape[1], row_bytes(tensor.shape, tensor.bits))
 
     @property
     def entry_point(self) -> str:
@@ -172,6 +175,7 @@ class CModel:
         rows = "/* It asks for each row of the picture once, from the top. */\n" * bool(
             self.picture
         )
+        kept = "/* The arena holds state from call to call: write only the inputs. */\n"
         return f"""\
 {BANNER}
 #ifndef {prefix}_H
@@ -191,7 +195,7 @@ extern "C" {{
 /* Before the first call, and to forget any state. */
 void {name}_reset(void *arena);
 /* It may overwrite its inputs. Read the outputs before writing the next inputs. */
-{rows}{self.entry_point};
+{rows}{kept * bool(self.program.states)}{self.entry_point};
 /* In {name}_test.c, if you build that too: 0 if the test vector gives its outputs. */
 int {name}_self_test(void *arena);
 
@@ -236,6 +240,13 @@ int {name}_self_test(void *arena);
                     f"static const mp_stage {table}[] = {{\n" + ",\n".join(stages) + "};"
                 )
                 writer.define("mp_stretch", f"{name}_rows{at}", stretch.fields(table), operator)
+        resets = []
+        for at, (operator, call) in enumerate(self.resets):
+            kind, symbol = sources.parameter_type(call.kernel), f"{name}_state{at}"
+            writer.define(kind, symbol, call.fields, operator)
+            comment = c_header.comment(operator.output)
+            resets.append(f"    {call.kernel}(&{symbol}, (int8_t *)arena); {comment}\n")
+        resetting = f"\n{{\n{''.join(resets)}}}" if resets else " { (void)arena; }"
         return f"""\
 {chr(10).join(writer.texts)}
 
@@ -246,7 +257,7 @@ extern "C" {{
 void {name}_reset(void *arena);
 {self.entry_point};
 
-void {name}_reset(void *arena) {{ (void)arena; }}
+void {name}_reset(void *arena){resetting}
 
 {self.entry_point}
 {{

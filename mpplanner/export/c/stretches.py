@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mpplanner.device.c.calls import Call, Fields, FlashArray, Routine
-from mpplanner.device.c.rows import Stretch, counter_bytes
+from mpplanner.device.c.rows import Stretch, counter_bytes, row_bytes
 from mpplanner.device.program import BoundProgram, Operator
 from mpplanner.export import placement
 from mpplanner.resources.c_costs import scratch_name
@@ -33,10 +32,12 @@ class BoundStretch:
             for name in (stage.output, *(reach.tensor for reach in stage.reads)):
                 if (x := tensors[name]).codes is None:
                     rows = stretch.trace.rings.get(name, x.shape[1])
-                    self._rings[name] = (offsets[name], math.prod(x.shape[2:]) * x.bits // 8, rows)
+                    offset = offsets[stretch.trace.hosts.get(name, name)]
+                    self._rings[name] = (offset, row_bytes(x.shape, x.bits), rows)
             call = by_rows.as_call(stage.rows)
             # A kernel may swap its operands by their scales, which the cost model does not know.
-            reads = [self._rings.get(each.inputs[slot], _NO_RING) for slot in by_rows.reads]
+            held = {x.view or x.tensor: self._rings.get(x.tensor, _NO_RING) for x in stage.reads}
+            reads = [held[each.inputs[slot]] for slot in by_rows.reads]
             self._reads.append([*reads, (self._sums, 0, 1) if stage.accumulates else _NO_RING][:2])
             if "rings" in call.fields:
                 rings = FlashArray.of(reads, "int32")

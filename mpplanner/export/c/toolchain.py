@@ -13,23 +13,33 @@ from pathlib import Path
 
 import numpy as np
 
+from mpplanner._util.units import whole_bytes
+from mpplanner.device import reference
+from mpplanner.device.c.calls import packed
 from mpplanner.errors import ExportError
-from mpplanner.export.c.source import CModel, packed
+from mpplanner.export.c.source import CModel
 
 CROSS_COMPILER = "arm-none-eabi-gcc"
 FLASH_START = 0x10000
 
-# Whole arenas go in and come out, so that one program serves every model.
-_RUNNER = """
+# Whole arenas go in and come out, so that one function serves every model. Of the call before,
+# only the bytes that are `kept` stay: pairs of a size and an offset, up to a size of zero.
+RUNNER = """
 #include <stdio.h>
 #include <stdlib.h>
-void INVOKE(void *arena);
-int main(void) {
-    void *arena = malloc(BYTES);
-    FILE *in = fopen("in", "rb"), *out = fopen("out", "wb");
-    while (fread(arena, BYTES, 1, in)) INVOKE(arena), fwrite(arena, BYTES, 1, out);
-    free(arena);
-    return fclose(out);
+#include <string.h>
+static void run(void (*reset)(void *), void (*invoke)(void *), size_t size, int count,
+                const size_t *kept, FILE *in, FILE *out) {
+    char *arena = (char *)malloc(size), *next = (char *)malloc(size);
+    memset(arena, 0xA5, size);
+    reset(arena);
+    while (count-- && fread(next, size, 1, in)) {
+        for (const size_t *x = kept; x[0]; x += 2) memcpy(next + x[1], arena + x[1], x[0]);
+        memcpy(arena, next, size);
+        invoke(arena);
+        fwrite(arena, size, 1, out);
+    }
+    free(arena), free(next);
 }
 """
 
@@ -72,14 +82,23 @@ void {name}_invoke(void *arena) {{ {name}_invoke_rows(arena, {name}_read_row, {p
 """
 
 
+def running(model: CModel, arenas: np.ndarray, files: str) -> str:
+    """The statement that has RUNNER take these arenas as calls in a row."""
+    held = ((model.program.operands[x.buffer], x.buffer) for x in model.program.states)
+    kept = "".join(f"{whole_bytes(x.size * x.bits)}, {model.offsets[name]}, " for x, name in held)
+    arguments = f"{model.name}_reset, {model.name}_invoke, {arenas.shape[1]}, {len(arenas)}"
+    return f"run({arguments}, (const size_t[]){{{kept}0}}, {files});\n"
+
+
 def arenas_for(model: CModel, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """One for each sample, with its inputs in place, and otherwise full of what must not matter."""
+    """One for each sample, with its inputs and fresh state, and else what must not matter."""
     offsets, size = dict(model.offsets), model.arena_bytes
     if picture := model.picture:
         offsets[picture.buffer], size = size, size + picture.rows * picture.row_bytes
     arenas = np.full((len(inputs[0]), size), 0xA5, np.uint8)
-    for port, stack in zip(model.program.inputs, inputs, strict=True):
-        start, tensor = offsets[port.buffer], model.program.operands[port.buffer]
+    fresh = reference.ProgramRun(model.program, len(arenas)).state.values()
+    for name, stack in zip(model.program.entering, (*inputs, *fresh), strict=True):
+        start, tensor = offsets[name], model.program.operands[name]
         for arena, codes in zip(arenas, stack, strict=True):
             data = np.frombuffer(packed(codes, tensor), np.uint8)
             arena[start : start + len(data)] = data
@@ -101,11 +120,15 @@ def run_on_host(
     with tempfile.TemporaryDirectory() as name:
         folder, arenas = Path(name), arenas_for(model, inputs)
         (folder / "model.c").write_text(source + adapter(model), encoding="ascii")
-        (folder / "main.c").write_text(_RUNNER, encoding="ascii")
-        settings = [f"-DINVOKE={model.name}_invoke", f"-DBYTES={arenas.shape[1]}"]
-        call(
-            [*compiler, "-std=c99", "-O1", *settings, "model.c", "main.c", "-o", "run.exe"], folder
-        )
+        main = f"""{RUNNER}
+void {model.name}_reset(void *arena), {model.name}_invoke(void *arena);
+int main(void) {{
+    FILE *in = fopen("in", "rb"), *out = fopen("out", "wb");
+    {running(model, arenas, "in, out")}    return fclose(out);
+}}
+"""
+        (folder / "main.c").write_text(main, encoding="ascii")
+        call([*compiler, "-std=c99", "-O1", "model.c", "main.c", "-o", "run.exe"], folder)
         arenas.tofile(folder / "in")
         call([folder / "run.exe"], folder, ExportError)
         return outputs_in(model, np.fromfile(folder / "out", np.uint8).reshape(arenas.shape))

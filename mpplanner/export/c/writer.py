@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mpplanner.device.c.cores import core_named, cores_of
-from mpplanner.errors import ExportError
+from mpplanner.errors import ExportError, FailedCheckError
 from mpplanner.export import NOT_WRITTEN, c_header
 from mpplanner.export.c import toolchain
 from mpplanner.export.c.self_test import self_test
@@ -57,15 +57,15 @@ def _run(
     model: CModel, source: str, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
 ) -> str:
     """A compiler that is broken, or is for another machine, keeps no one from their files."""
-    compiler = toolchain.host_compiler()
+    compiler, count = toolchain.host_compiler(), None if model.program.states else _HOST_SAMPLES
     if compiler is None:
         return "The source was not run here, since there is no C compiler (cc, gcc or clang)."
     try:
-        found = toolchain.run_on_host(model, source, [x[:_HOST_SAMPLES] for x in inputs], compiler)
+        found = toolchain.run_on_host(model, source, [x[:count] for x in inputs], compiler)
     except toolchain.BuildError as error:
         return f"The source was not run here. {error}"
-    if not all(np.array_equal(x, y[:_HOST_SAMPLES]) for x, y in zip(found, outputs, strict=True)):
-        raise ExportError(
+    if not all(np.array_equal(x, y[:count]) for x, y in zip(found, outputs, strict=True)):
+        raise FailedCheckError(
             f"The C source does not give the integer reference's outputs. {NOT_WRITTEN} "
             "Report this as a bug."
         )

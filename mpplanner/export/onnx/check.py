@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 import torch
 
-from mpplanner.errors import ExportError, first_line
+from mpplanner.errors import ExportError, FailedCheckError, first_line
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.comparing import (
     BATCH,
@@ -146,7 +146,7 @@ def _check_rounding(name: str, found: torch.Tensor, exact: torch.Tensor, grid: G
     distance = (found - exact.clamp(low, high)).abs() / grid.scale
     off_grid = (found - grid.snap(found)).abs() / grid.scale
     if not bool(((distance <= 0.5 + slack) & (off_grid <= slack)).all()):
-        raise ExportError(
+        raise FailedCheckError(
             f"The exported model does not compute what the plan does: {name!r} is up to "
             f"{float(distance.max()):.1f} steps from its simulated value. {NOT_WRITTEN} "
             "Keep that layer in float with a rule, and report this as a bug."

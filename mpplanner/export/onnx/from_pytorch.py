@@ -15,10 +15,10 @@ from mpplanner.export.onnx import pools
 from mpplanner.export.onnx.editable import Editable
 from mpplanner.export.onnx.pytorch_pools import exportable
 from mpplanner.export.onnx.rebatching import Rebatched, rebatch
-from mpplanner.graph.model import Kind
+from mpplanner.graph.model import Graph, Kind
 from mpplanner.readers.onnx.editing import Editor, all_values, array_of, attribute, name_of, operand
 from mpplanner.readers.pytorch.capture import quietly
-from mpplanner.readers.pytorch.example import arrays
+from mpplanner.readers.pytorch.example import arrays, made_up
 from mpplanner.readers.pytorch.reader import TorchSource
 from mpplanner.simulation.data.binding import leaves
 from mpplanner.simulation.program import Program
@@ -70,18 +70,32 @@ class _Marked(nn.Module):
 
 def editable(source: TorchSource, names: Collection[str], free_batch: bool) -> Editable:
     """The model in float, with the tensors in `names` located."""
-    states = [t.name for t in source.graph.tensors.values() if t.kind is Kind.STATE]
-    if states:
-        raise ExportError(
-            f"The model writes to its buffer {states[0]!r}, and an ONNX file keeps no state. "
-            "Take that state as an input and return its new value."
-        )
+    _refuse_buffers(source.graph)
     with quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         batch = rebatch(source) if free_batch else None
         model = _with_marks(source, names, batch)
     editor, located = _located(model, source.runnable)
     pools.make_plain(editor)
     return Editable(editor, located, batch is not None)
+
+
+def of_program(program: Program, names: Collection[str]) -> Editable:
+    """The same for any program, whatever it was read from, on one sample at a time."""
+    _refuse_buffers(program.graph)
+    tensors = (program.graph.tensors[name] for name in program.graph.inputs)
+    inputs = [made_up(x.shape, getattr(torch, x.dtype)) for x in tensors]
+    model = export_module(_Marked(program, names, None), inputs, opset_version=_OPSET)
+    editor, located = _located(model, program)
+    pools.make_plain(editor)
+    return Editable(editor, located, False)
+
+
+def _refuse_buffers(graph: Graph) -> None:
+    if states := [t.name for t in graph.tensors.values() if t.kind is Kind.STATE]:
+        raise ExportError(
+            f"The model writes to its buffer {states[0]!r}, and an ONNX file keeps no state. "
+            "Take that state as an input and return its new value."
+        )
 
 
 def export_module(module: nn.Module, inputs: list[torch.Tensor], **options: Any) -> ir.Model:

@@ -16,6 +16,7 @@ from mpplanner.export.onnx.opset import at_least
 from mpplanner.export.request import ExportRequest, Written
 from mpplanner.readers.onnx.reader import OnnxSource
 from mpplanner.readers.pytorch.reader import TorchSource
+from mpplanner.readers.rewritten import RewrittenSource
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 
@@ -25,6 +26,8 @@ def float_model(request: ExportRequest, opset: int, free_batch: bool) -> Editabl
     plan = request.quantization
     planned = {*plan.weights, *plan.biases, *plan.activations}
     names = dict.fromkeys(name for name in request.graph.tensors if name in planned)
+    if isinstance(request.source, RewrittenSource):
+        return at_least(from_pytorch.of_program(request.source.program(), names), opset)
     if isinstance(request.source, OnnxSource):
         return at_least(editable.editable(request.source, names, free_batch), opset)
     if isinstance(request.source, TorchSource):

@@ -23,7 +23,7 @@ _MAX: dict[int, Callable[..., Any]] = {1: F.max_pool1d, 2: F.max_pool2d, 3: F.ma
 def exportable(step: Step) -> Step:
     """A step with the same result."""
     invocation: Any = step.function
-    call = invocation.function
+    call = getattr(invocation, "function", None)
     name = aten.name_of(call.target) if isinstance(call, ByName) else ""
     if name not in _STAND_INS or invocation.kept != (0,):  # a max pool's indices may be wanted
         return step

@@ -82,8 +82,23 @@ def _header(file: ModelFile, arena_bytes: int, name: str) -> Iterator[str]:
     yield f"#define {prefix}_ADD_OPS(resolver) do {{ \\"
     yield from (f"    (resolver).Add{_method(operator)}(); \\" for operator in operators)
     yield "  } while (0)\n"
+    if "VAR_HANDLE" in operators:
+        yield from _resources(file, prefix)
     yield '#ifdef __cplusplus\nextern "C"\n#else\nextern\n#endif'
     yield f"const unsigned char {name}_data[{prefix}_DATA_BYTES];\n\n#endif\n"
+
+
+def _resources(file: ModelFile, prefix: str) -> Iterator[str]:
+    used = (operator for subgraph in file.model.subgraphs for operator in subgraph.operators)
+    handles = (x.options for x in used if file.operator_name(x) == "VAR_HANDLE")
+    count = len({tuple(vars(x).values()) if x else () for x in handles})
+    yield f"""\
+/* The interpreter needs resource variables:
+ *   auto* allocator = tflite::MicroAllocator::Create(arena, sizeof arena);
+ *   auto* variables = tflite::MicroResourceVariables::Create(allocator, {prefix}_VARIABLE_COUNT);
+ *   tflite::MicroInterpreter interpreter(model, resolver, allocator, variables); */
+#define {prefix}_VARIABLE_COUNT {count}
+"""
 
 
 def _port(prefix: str, tensor: Table) -> Iterator[str]:
@@ -95,4 +110,6 @@ def _port(prefix: str, tensor: Table) -> Iterator[str]:
 
 
 def _method(operator: str) -> str:
+    if operator.startswith("Signal"):
+        return operator.removeprefix("Signal")
     return _METHODS.get(operator) or re.sub(r"[^A-Za-z0-9]", "", operator.title())

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from mpplanner.device.candidates import find_candidates
-from mpplanner.errors import ExportError, first_few
+from mpplanner.errors import ExportError, FailedCheckError, first_few
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import sizing
+from mpplanner.graph.model import Kind
 from mpplanner.hardware.loading import load_tpc
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import from_bytes
@@ -48,7 +49,7 @@ def is_installed() -> bool:
 
 
 def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> list[np.ndarray]:
-    """A stack of results for each output, from a stack of samples for each input."""
+    """A stack of results for each output, from a stack of calls in a row for each input."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(data)
@@ -61,6 +62,10 @@ def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> 
             raise ExportError(f"TFLite Micro cannot run the file ({reason}). {NOT_WRITTEN}")
         with np.load(folder / "outputs.npz") as results:
             return list(results.values())
+
+
+def has_state(data: bytes) -> bool:
+    return any(x.kind is Kind.STATE for x in from_bytes(data, "model").graph.tensors.values())
 
 
 def ample_arena(data: bytes) -> int:
@@ -93,9 +98,10 @@ def confirm(
     data: bytes, inputs: Sequence[np.ndarray], expected: Sequence[np.ndarray], arena: int
 ) -> None:
     """The file must load, and give the integer reference's outputs."""
-    found = run(data, [stack[:_SAMPLES] for stack in inputs], len(expected), arena)
-    if not all(np.array_equal(x, y[:_SAMPLES]) for x, y in zip(found, expected, strict=True)):
-        raise ExportError(
+    count = None if has_state(data) else _SAMPLES
+    found = run(data, [stack[:count] for stack in inputs], len(expected), arena)
+    if not all(np.array_equal(x, y[:count]) for x, y in zip(found, expected, strict=True)):
+        raise FailedCheckError(
             f"TFLite Micro does not give the integer reference's outputs. {NOT_WRITTEN} "
             "Report this as a bug."
         )

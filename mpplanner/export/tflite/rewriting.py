@@ -14,7 +14,7 @@ from mpplanner.device import reference, simplifying
 from mpplanner.device.tflite.file import ModelFile
 from mpplanner.device.tflite.loading import load
 from mpplanner.device.tflite.schema import FORMAT
-from mpplanner.errors import ExportError, ModelError
+from mpplanner.errors import ExportError, FailedCheckError, ModelError
 from mpplanner.export import NOT_WRITTEN, placement
 from mpplanner.export.tflite import c_source, micro, sizing
 from mpplanner.hardware.schema import TargetPlatformCapabilities
@@ -23,7 +23,7 @@ from mpplanner.planning.exact import striping
 from mpplanner.planning.exact.repacking import file_usage, repacked
 from mpplanner.readers.source import Request
 from mpplanner.readers.tflite.reader import read
-from mpplanner.resources.limits import budget_limits, device_limits, ram_of
+from mpplanner.resources.limits import budget_limits, device_limits, file_ceilings
 from mpplanner.resources.meter import Meter
 from mpplanner.resources.utilization import ResourceUtilization
 
@@ -89,6 +89,7 @@ def rewrite(
     tpc: TargetPlatformCapabilities,
     path: StrPath,
     budget: ResourceUtilization | None = None,
+    outputs: tuple[str, ...] = (),
 ) -> Rewritten:
     """With stripes if it would otherwise break the budget's RAM or the device's."""
     if original.suffix.lower() != ".tflite":
@@ -98,7 +99,7 @@ def rewrite(
             f"Target {tpc.label} does not load a .tflite file as it is. "
             "Rewrite it for tflm, or for a board that extends it."
         )
-    source = read(original, Request())
+    source = read(original, Request(outputs=outputs))
     file, smaller = source.file, repacked(source, tpc)
     program, refusals = load(file)
     notes: tuple[str, ...] = ()
@@ -106,7 +107,7 @@ def rewrite(
         program = simplifying.with_flat_dense_outputs(simplifying.with_constants_folded(program))
         meter = Meter(file_usage(source, tpc).model)
         limits = budget_limits(meter, budget or ResourceUtilization()) + device_limits(meter)
-        smaller, notes = striping.within(ram_of(limits), smaller, program, tpc)
+        smaller, notes = striping.within(file_ceilings(limits), smaller, program, tpc)
     data, before, after = smaller.file.data, file_usage(source, tpc), file_usage(smaller, tpc)
     placement.offsets(after)
     if was_run := micro.is_installed() or not refusals:
@@ -132,7 +133,7 @@ def check_outputs(file: ModelFile, data: bytes) -> None:
     else:
         old, new = (reference.run(load(each)[0], inputs) for each in (file, ModelFile(data)))
     if any(first.tobytes() != second.tobytes() for first, second in zip(old, new, strict=True)):
-        raise ExportError(
+        raise FailedCheckError(
             f"The rewritten file gives other outputs than the original. {NOT_WRITTEN} "
             "Report this as a bug."
         )

@@ -9,6 +9,11 @@ from mpplanner.device.tflite.vela import Compiled
 from mpplanner.errors import ExportError
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 
+CARRYING = (
+    "The compiler takes no state, so that is the file's last inputs and outputs. Fill those inputs "
+    "with their zero points at first, and copy each output to its input between calls."
+)
+
 
 def check_takes_file(tpc: TargetPlatformCapabilities) -> None:
     if tpc.runtime.export == "c":

@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from mpplanner.device.deployment import obstacle
+from mpplanner.device.ports import with_ports_as_state, with_state_as_ports
 from mpplanner.device.program import BoundProgram
 from mpplanner.device.tflite.file import ModelFile
 from mpplanner.device.tflite.loading import load
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.device.tflite.serializing import serialize
-from mpplanner.errors import ExportError
+from mpplanner.errors import FailedCheckError
 from mpplanner.export import NOT_WRITTEN, checking, placement
 from mpplanner.export.plan_values import exported_program
 from mpplanner.export.request import ExportRequest, Written
@@ -26,7 +27,7 @@ def write(request: ExportRequest, path: Path) -> Written:
     program = exported_program(request)
     is_loaded = tpc.runtime.format == FORMAT  # a compiler makes its own layout
     layout = (placement.order(usage), placement.offsets(usage)) if is_loaded else ()
-    data = serialize(program, *layout)
+    data = serialize(program if is_loaded else with_state_as_ports(program), *layout)
     files = {path: data}
     if compilation := usage.compilation:
         files |= targets.compiled_files(compilation.output, path)
@@ -37,14 +38,18 @@ def write(request: ExportRequest, path: Path) -> Written:
         is_host = tpc.name == micro.HOST  # a plan for this very runtime gets its own arena
         arena = sizing.arena_bytes(usage) if is_host else micro.ample_arena(data)
         micro.confirm(data, checked.inputs, checked.outputs, arena)
-    return Written(files, checked.comparison, alerts=excesses)
+    carried = (targets.CARRYING,) if program.states and not is_loaded else ()
+    return Written(files, checked.comparison, carried, excesses)
 
 
 def _read_back(data: bytes, written: BoundProgram) -> BoundProgram:
     """What is checked is the bytes. They do not say in which order a port has the model's axes."""
     program, refusals = load(ModelFile(data))
     if refusals:
-        raise ExportError(f"{refusals[0]}. {NOT_WRITTEN} Report this as a bug.")
+        raise FailedCheckError(f"{refusals[0]}. {NOT_WRITTEN} Report this as a bug.")
+    extra = range(len(program.inputs) - len(written.inputs))  # a compiler's file has state as ports
+    pairs = {len(written.outputs) + at: len(written.inputs) + at for at in extra}
+    program = with_ports_as_state(program, pairs)
     inputs, outputs = (
         tuple(replace(port, buffer=read.buffer) for port, read in zip(*ends, strict=True))
         for ends in ((written.inputs, program.inputs), (written.outputs, program.outputs))
@@ -75,7 +80,7 @@ def _check_sizes(data: bytes, request: ExportRequest) -> Iterator[str]:
                 "that and it is too much, lower the budget by the difference."
             )
         elif needed > stated:
-            raise ExportError(
+            raise FailedCheckError(
                 f"The file needs {needed:,} B of {memory}, and the plan states {stated:,} B. "
                 f"{NOT_WRITTEN} Report this as a bug."
             )

@@ -12,7 +12,6 @@ from mpplanner.planning.context import SearchContext
 from mpplanner.planning.equalization.regions import Shape
 from mpplanner.planning.scoring.padding import Padding
 from mpplanner.planning.scoring.probing import Prober
-from mpplanner.simulation.blocks import split
 from mpplanner.simulation.chunks import first_chunks
 from mpplanner.simulation.program import Values
 
@@ -47,19 +46,22 @@ class Survey:
         """Take every figure on further samples, up to `count` in all."""
         context, names = self._job, {*self._activations, *self._inputs, *self._results}
         prober = Prober(context, (), names)
+        # The small figures would settle in each freed temporary, and the heap grow by a gigabyte.
+        work: dict[torch.Size, torch.Tensor] = {}
         for inputs in self._further(count, retained=1 + context.effort.probes):
             padding = Padding.of(context.program.graph, inputs)
             for block, stacks, gradients in prober.backwards(inputs, self._generator):
                 for name in names & block.made:
                     stack = padding.zeroed(stacks[name])
                     self._add_extremes(name, stack)
-                    self._add_sums(name, stack, gradients.get(name) or [torch.zeros_like(stack)])
+                    if stack.shape not in work:
+                        work[stack.shape] = torch.empty_like(stack, dtype=torch.float32)
+                    found = gradients.get(name) or [torch.zeros_like(stack)]
+                    self._add_sums(name, stack.float(), found, work[stack.shape])
 
     def extend(self, count: int, names: Collection[str]) -> None:
         """The same for these activations' extremes alone."""
-        program = self._job.program
-        made = (n for n, x in enumerate(program.steps, 1) if any(y in names for y in x.outputs))
-        block = split(program, [max(made)])[0]
+        program = self._job.program.as_far_as(names)
 
         def run(inputs: Values) -> None:
             padding = Padding.of(program.graph, inputs)
@@ -69,7 +71,7 @@ class Survey:
                     self._add_extremes(name, padding.zeroed(stack))
                 return stack
 
-            block.run(inputs, observe=observe, wanted=())
+            program.run(inputs, observe=observe, wanted=())
 
         for inputs in self._further(count):
             run(inputs)
@@ -110,21 +112,23 @@ class Survey:
             self._add(key, "low", stack, torch.amin)
             self._add(key, "high", stack, torch.amax)
 
-    def _add_sums(self, name: str, stack: torch.Tensor, gradients: Sequence[torch.Tensor]) -> None:
+    def _add_sums(
+        self, name: str, stack: torch.Tensor, gradients: Sequence[torch.Tensor], work: torch.Tensor
+    ) -> None:
         for key in self._inputs.get(name, ()):
             self._add(key, "mean", stack, torch.mean)
-            self._add(key, "square", stack.square(), torch.mean)
+            self._add(key, "square", torch.square(stack, out=work), torch.mean)
         for gradient in gradients:
             for key in self._results.get(name, ()):
-                self._add(key, "felt", gradient.square(), torch.sum)
+                self._add(key, "felt", torch.square(gradient, out=work), torch.sum)
             for key in self._activations.get(name, ()):
-                off_zero = stack.sign().abs_().mul_(gradient)
+                off_zero = torch.sign(stack, out=work).abs_().mul_(gradient)
                 self._add(key, "together", off_zero, torch.sum)
-                self._add(key, "apart", off_zero.square(), torch.sum)
+                self._add(key, "apart", off_zero.square_(), torch.sum)
 
     def _add(self, key: Key, figure: str, stack: torch.Tensor, reduce: Reduce) -> None:
         axes = [axis for axis, size in enumerate(key[1], 1) if size == 1]
-        reduced = reduce(stack, axes) if axes else stack
+        reduced = reduce(stack, axes) if axes else stack.clone()
         self._found[key, figure].append(reduced.reshape(len(stack), -1).cpu().numpy())
 
 

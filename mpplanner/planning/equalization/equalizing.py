@@ -45,7 +45,7 @@ def equalized(context: SearchContext, domain: Domain | None = None) -> SearchCon
     `domain` has the widths that the budget opens; by default, all.
     """
     candidates, graph = context.candidates, context.program.graph
-    kept = {*graph.outputs, *(head.tensor for head in context.heads)}
+    kept = {*graph.leaving, *(head.tensor for head in context.heads)}
     kept |= {name for name, tensor in graph.tensors.items() if tensor.stored}
     regions, gates = _regions_and_gates(context, kept)
     factors = _Selection(context, regions, gates, _likely_widths(candidates, domain)).factors()
@@ -75,7 +75,7 @@ def _gates(candidates: Candidates) -> Iterator[tuple[Node, int]]:
     for node, *fused in (fusion.nodes for fusion in candidates.fusions):
         if backend and not fused and (axis := backend.gate_axis(graph, node)) is not None:
             data, result = node.inputs[0], node.outputs[0]
-            is_inner = data not in graph.inputs and result not in graph.outputs
+            is_inner = data not in graph.entering and result not in graph.leaving
             is_alone = len(graph.consumers[data]) == 1 and data in candidates.choice_of
             if is_inner and is_alone and 2 <= len(graph.tensors[data].shape) <= 4:
                 yield node, axis

@@ -158,7 +158,7 @@ def _roots(count: int, pairs: np.ndarray) -> np.ndarray:
 def _is_own(graph: Graph, name: str) -> bool:
     """Whether a constant can be changed for one node's sake."""
     is_private = graph.is_constant(name) and len(graph.consumers[name]) == 1
-    return is_private and name not in graph.outputs and not graph.tensors[name].stored
+    return is_private and name not in graph.leaving and not graph.tensors[name].stored
 
 
 def _layer(graph: Graph, node: Node, kernels: Collection[str]) -> Scaler | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -144,6 +144,9 @@ class _FileValues:
 
     def gains(self, node: str) -> np.ndarray:
         return np.ones(())
+
+    def places(self, node: str, sources: Sequence[str], output: str) -> np.ndarray:
+        return self.model.source.program().places(node, sources, output).numpy()
 
 
 def _fit(codes: np.ndarray, bits: int) -> bool:

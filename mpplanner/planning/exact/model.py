@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from mpplanner.device import simplifying
+from mpplanner.device import carrying, simplifying
 from mpplanner.device.c import backend as c
 from mpplanner.device.c.finished import as_finished
 from mpplanner.device.candidates import find_candidates
+from mpplanner.device.ports import with_ports_as_state
 from mpplanner.device.program import BoundProgram, Refusal, UnsupportedError
 from mpplanner.device.pruning import DroppedChannels, pruned
 from mpplanner.device.tflite import searchable
 from mpplanner.device.tflite.loading import load
+from mpplanner.device.tflite.loading_moves import pads_blocks
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.device.tflite.serializing import serialize
 from mpplanner.errors import TargetError, first_few
@@ -21,10 +22,13 @@ from mpplanner.graph.model import Graph
 from mpplanner.hardware.choices import Candidates
 from mpplanner.hardware.rules import Rule
 from mpplanner.hardware.schema import TargetPlatformCapabilities
-from mpplanner.planning.exact import striping
+from mpplanner.planning.exact import storing, striping
 from mpplanner.planning.exact.repacking import repacked
+from mpplanner.readers.cutting import where_to_cut
 from mpplanner.readers.source import Source
+from mpplanner.readers.states import fed_back
 from mpplanner.readers.tflite.reader import TFLiteSource, from_bytes
+from mpplanner.resources.usage import Ceilings
 
 
 class NotKeptError(TargetError):
@@ -40,6 +44,8 @@ class ExactModel:
     program: BoundProgram | None  # the device's
     file: bytes | None  # the .tflite file, unless the target takes our C
     dropped: tuple[DroppedChannels, ...]
+    # The input of the source that each of its outputs becomes on the device, by their places.
+    fed: Mapping[int, int] = field(default_factory=dict)
 
 
 def is_quantized(graph: Graph) -> bool:
@@ -52,9 +58,10 @@ def exact_model(
     tpc: TargetPlatformCapabilities,
     rules: Sequence[Rule],
     batch_size: int,
-    ram: float = math.inf,
+    ceilings: Ceilings,
+    states: Mapping[str, str] | None = None,
 ) -> ExactModel:
-    """A .tflite file gets stripes if its arena would be larger than `ram`."""
+    """To keep the `ceilings`, a .tflite file gets stripes, and our C coded weights."""
     if tpc.runtime.export not in (c.FORMAT, FORMAT):
         raise NotKeptError(
             f"Without data a quantized model keeps its codes, and {tpc.label} takes no file that "
@@ -69,9 +76,36 @@ def exact_model(
     given, refusals = (
         load(source.file) if isinstance(source, TFLiteSource) else (_qdq(source, tpc), ())
     )
+    fed = {at: source.graph.inputs.index(x) for at, x in fed_back(source, states or {}).items()}
+    carried = with_ports_as_state(given, fed) if fed and not refusals else given
     if tpc.runtime.export == c.FORMAT:
-        return _as_c(source, given, refusals, tpc)
-    return _as_file(source, None if refusals else given, tpc, ram)
+        return replace(_as_c(source, carried, refusals, tpc, ceilings), given=given, fed=fed)
+    if not fed:
+        return _as_file(source, None if refusals else given, tpc, ceilings)
+    _check_variables(source, carried, bool(refusals or given.states), tpc)
+    program, dropped = _simplified(carried)
+    program = carrying.for_tflite(simplifying.with_flat_dense_outputs(program))
+    written = from_bytes(serialize(program), source.graph.name)
+    written = replace(written, graph=replace(written.graph, parameters=source.graph.parameters))
+    return replace(_as_file(written, program, tpc, ceilings), given=given, dropped=dropped, fed=fed)
+
+
+def _check_variables(
+    source: Source, program: BoundProgram, is_kept: bool, tpc: TargetPlatformCapabilities
+) -> None:
+    """`is_kept` says that the file's operators cannot be written anew."""
+    if tpc.runtime.format != FORMAT:
+        reason = f"the compiler for {tpc.label} takes none"
+    elif is_kept:
+        reason = "it has state already, or ops that only its runtime computes"
+    elif any(program.operands[state.buffer].dtype == "uint8" for state in program.states):
+        reason = "the runtime does not reset a uint8 variable to its zero point"
+    else:
+        return
+    raise NotKeptError(
+        f"With its own codes, {source.graph.name} cannot be given state: {reason}. Leave out "
+        "states (--state), and copy those outputs to their inputs in the firmware."
+    )
 
 
 def with_data(source: Source) -> str:
@@ -121,23 +155,27 @@ def _as_c(
     given: BoundProgram,
     refusals: Sequence[Refusal],
     tpc: TargetPlatformCapabilities,
+    ceilings: Ceilings,
 ) -> ExactModel:
     graph = source.graph
     if not refusals:
         program, dropped = _simplified(given)
         program = simplifying.with_float_functions_tabulated(program)
-        program = simplifying.with_outputs_written(c.without_pad_copies(program))
+        program = simplifying.with_outputs_written(c.with_rows_apart(c.without_pad_copies(program)))
+        program = carrying.for_c(program)
         refusals = tuple(_without_kernel(program))
     if refusals:
-        remedy = "Replace those ops, cut the model before them, or use tflm if that runs them."
+        remedy = "Replace those ops, leave them to the firmware, or use tflm if that runs them."
         if isinstance(source, TFLiteSource) and not searchable.obstacles(graph):
             remedy = f"Convert it again with int8 weights and activations. {with_data(source)}."
         raise NotKeptError(
             f"{graph.name} cannot be written as C with its own codes. "
             f"{first_few(list(map(str, refusals)), 3)}. {remedy}"
+            + where_to_cut(source, graph, [each.node for each in refusals])
         )
+    program, notes = storing.within(ceilings, program, tpc)
     candidates = as_finished(program, tpc, graph.name)
-    described = replace(candidates.graph, parameters=graph.parameters, notes=graph.notes)
+    described = replace(candidates.graph, parameters=graph.parameters, notes=(*graph.notes, *notes))
     return ExactModel(replace(candidates, graph=described), given, program, None, dropped)
 
 
@@ -152,17 +190,22 @@ def _without_kernel(program: BoundProgram) -> Iterator[Refusal]:
 
 
 def _is_file_of(program: BoundProgram, source: Source) -> bool:
-    """Not if it has further operators, which work out shapes that are known."""
+    """Not if it has further operators, which work out shapes that are known, or one that fails."""
+    if pads_blocks(program):
+        return False
     origins = {each.origin.name for each in program.operators}
     return isinstance(source, TFLiteSource) and len(origins) == len(source.graph.nodes)
 
 
 def _as_file(
-    source: Source, given: BoundProgram | None, tpc: TargetPlatformCapabilities, ram: float
+    source: Source, given: BoundProgram | None, tpc: TargetPlatformCapabilities, ceilings: Ceilings
 ) -> ExactModel:
-    """The source's own operators stay, unless a change is worth making."""
+    """The source's own operators stay, unless a change is worth making.
+
+    A file with state keeps them in any case, since the firmware is written for how it holds that.
+    """
     graph, is_loaded = source.graph, tpc.runtime.format == FORMAT
-    program, dropped = _simplified(given) if given else (None, ())
+    program, dropped = _simplified(given) if given and not given.states else (None, ())
     if program and is_loaded:
         program = simplifying.with_flat_dense_outputs(program)
     if program and (program is not given or not _is_file_of(program, source)):
@@ -170,7 +213,7 @@ def _as_file(
     assert isinstance(source, TFLiteSource)
     if is_loaded:
         source = repacked(source, tpc)
-    source, notes = striping.within(ram, source, program, tpc) if program else (source, ())
+    source, notes = striping.within(ceilings, source, program, tpc) if program else (source, ())
     described = replace(source.graph, parameters=graph.parameters, notes=(*graph.notes, *notes))
     candidates = find_candidates(described, tpc, (), source.values)
-    return ExactModel(candidates, given, program, source.file.data, dropped)
+    return ExactModel(candidates, given, program or given, source.file.data, dropped)

@@ -23,8 +23,6 @@ from mpplanner.resources.modes import file_widths
 from mpplanner.resources.usage import Usage
 from mpplanner.resources.utilization import RUTarget
 
-_NEEDED_METADATA = ("COMPRESSION_METADATA",)  # it refers to buffers by their number
-
 
 def file_usage(source: TFLiteSource, tpc: TargetPlatformCapabilities) -> Usage:
     """At the file's own widths. What it keeps in float is counted in float."""
@@ -65,6 +63,7 @@ def _planned(source: TFLiteSource, given: Usage, keeps_order: bool) -> tuple[lis
     position = {node.name: at for at, node in enumerate(graph.nodes)}
     order = [position[usage.model.steps[index].name] for index in usage.schedule.order]
     offsets = {x.name: at for x, at in zip(usage.model.buffers, usage.arena.offsets, strict=True)}
+    offsets |= dict.fromkeys(usage.model.unplaced, -1)
     return order, [offsets.get(name, -1) for name in tensor_names(source.file.model.subgraphs[0])]
 
 
@@ -73,7 +72,7 @@ def _encoded(file: ModelFile, order: list[int], offsets: list[int]) -> bytes:
         model = decode(file.data, schema.TABLES, "Model", strict=True)
     except MalformedError as error:
         raise ModelError(f"The file cannot be rewritten without loss: {error}.") from None
-    if any(entry.name in _NEEDED_METADATA for entry in model.metadata):
+    if any(entry.name == schema.COMPRESSION for entry in model.metadata):
         raise ModelError("The file has compressed tensors. Rewrite it before compressing it.")
     stripper = _Stripper(file)
     for subgraph in model.subgraphs:

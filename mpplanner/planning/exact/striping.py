@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from functools import cache
 
 from mpplanner.device.program import BoundProgram
@@ -12,20 +11,26 @@ from mpplanner.device.tflite.stripes import Striping, striped
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.planning.exact.repacking import file_usage, repacked
 from mpplanner.readers.tflite.reader import TFLiteSource, from_bytes
-from mpplanner.resources.striping import computed_in_order, fastest_within, takes_stripes
-from mpplanner.resources.utilization import RUTarget
+from mpplanner.resources.meter import Meter
+from mpplanner.resources.striping import (
+    beside_stripes,
+    computed_in_order,
+    fastest_within,
+    takes_stripes,
+)
+from mpplanner.resources.usage import Ceilings
 
 
 def within(
-    room: float, source: TFLiteSource, program: BoundProgram, tpc: TargetPlatformCapabilities
+    ceilings: Ceilings, source: TFLiteSource, program: BoundProgram, tpc: TargetPlatformCapabilities
 ) -> tuple[TFLiteSource, tuple[str, ...]]:
     """`source` is the repacked file of `program`. It stays if it fits, or if nothing is smaller.
 
     With the file come notes on what was changed.
     """
-    if not takes_stripes(tpc) or room == math.inf:
+    if not takes_stripes(tpc) or not ceilings:
         return source, ()
-    if (whole := file_usage(source, tpc)).counted(RUTarget.ACTIVATION) <= room:
+    if (whole := file_usage(source, tpc)).excess(ceilings) <= 0:
         return source, ()
 
     @cache
@@ -35,5 +40,6 @@ def within(
 
     types = {name: x.dtype for name, x in program.operands.items() if x.codes is None}
     offered = options(program, computed_in_order(whole), types)
-    chosen = fastest_within(room, whole, offered, lambda x: file_usage(written(x), tpc))
+    ceilings = beside_stripes(ceilings, tpc, Meter(whole.model).operators)
+    chosen = fastest_within(ceilings, whole, offered, cache(lambda x: file_usage(written(x), tpc)))
     return (written(chosen), tuple(chosen.notes)) if chosen else (source, ())

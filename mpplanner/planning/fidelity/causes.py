@@ -7,21 +7,23 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from mpplanner._util import cautions
 from mpplanner.device.candidates import find_candidates
 from mpplanner.errors import first_few
 from mpplanner.hardware.choices import Choice, WeightChoice, Widths
+from mpplanner.planning.accuracy import needs_remedy
 from mpplanner.planning.context import SearchContext
 from mpplanner.planning.distributed import ProcessGroup
 from mpplanner.planning.fidelity.measuring import measure
-from mpplanner.planning.fidelity.result import Cause, Explanation, Fidelity, needs_remedy
+from mpplanner.planning.fidelity.result import Cause, Explanation, Fidelity
 from mpplanner.planning.scoring.assembly import assemble
 from mpplanner.planning.scoring.calibration import Options
 from mpplanner.planning.scoring.scores import costs_at
 from mpplanner.simulation.data.samples import SampleStore
+from mpplanner.simulation.quant.coded_model import CodedModel
 from mpplanner.simulation.quant.grid import Quantization
-from mpplanner.simulation.quant.modules import QuantizedModel
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 2, 8
 _NAMED_SHARE, _MOST_NAMED = 0.8, 5
@@ -112,13 +114,13 @@ def _leading(causes: Sequence[Cause], share: float) -> tuple[Cause, ...]:
     return tuple(cause for cause, sum in zip(causes, before, strict=False) if sum < enough)
 
 
-def _wider_widths(choice: Choice | None, bits: int) -> list[int]:
+def _wider_widths(choice: Choice | None, bits: float) -> list[int]:
     """A narrow tensor first returns to its base width."""
     return [x for x in sorted({choice.base, max(choice.bits)}) if x > bits] if choice else []
 
 
 def _helping_widths(
-    causes: Sequence[Cause], offered: Mapping[str, Choice], costs: Mapping[tuple[str, int], float]
+    causes: Sequence[Cause], offered: Mapping[str, Choice], costs: Mapping[tuple[str, Any], float]
 ) -> tuple[dict[str, int], set[str]]:
     """The width that removes most of each cause's error, and the causes that keep it at any.
 
@@ -159,7 +161,7 @@ def _measured(
     mending: list[tuple[dict[str, int], float]] = []
     for trial in filter(None, trials):
         plan = _widened(context, options, widths, trial)
-        model = QuantizedModel(context.program, context.signature, plan)
+        model = CodedModel(context.program, plan)
         (fidelity,) = measure(context.held_out, [model], context.progress)
         if not fidelity.damaged:
             mending.append((trial, max(fidelity.outputs.values())))

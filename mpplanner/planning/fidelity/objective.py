@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -37,10 +38,7 @@ class Head:
 
     def probe(self, stack: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         """A random v for which E[(v . dy)^2] / 2 is the loss of a small change dy."""
-
-        def signs() -> torch.Tensor:
-            return torch.randint(2, stack.shape, generator=generator).to(stack).mul_(2).sub_(1)
-
+        signs = partial(random_signs, stack, generator)
         parts = [] if self.class_axis is None else [_class_probe(stack, self.class_axis, signs())]
         first, *others = parts + [spread.probe(stack, signs()) for spread in self.spreads]
         return sum(others, first)
@@ -58,6 +56,10 @@ class Head:
         """Per sample, the share of equal top classes."""
         same = exact.argmax(self.class_axis) == changed.argmax(self.class_axis)
         return same.reshape(len(same), -1).float().mean(1)
+
+
+def random_signs(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.randint(2, like.shape, generator=generator).to(like).mul_(2).sub_(1)
 
 
 def _class_probe(stack: torch.Tensor, axis: int, signs: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-_NOTABLE_ERROR = 0.1
 EXACT = "exact"
 
 
@@ -19,10 +18,16 @@ class Fidelity:
         channel's variance that is kept. Of several outputs, the lowest.
     metric: what `evaluate` returned, or else top-1 accuracy if the data has class labels.
     float_metric: the float model's top-1 accuracy on the same labels, where `metric` is that too.
+        Under `max_drop`, it may also be what `evaluate` gave the float model.
+    evaluated: whether `metric` is from `evaluate`.
+    rmse, float_rmse: if the labels are real values, the RMS error in each of their columns.
+    max_drop: how much worse than the float model's the metric, or else that error, may be.
     held_out: False only if there were too few samples to keep any from calibration.
     outputs: for each output, the RMS difference from float over the float output's spread, in its
         worst channel.
     damaged: the outputs that are too far from float to be used, the worst first.
+    synthetic: the samples were made up, so the figures say nothing sure about real inputs.
+    data: how the samples were cut from files or made up; empty if they were given as they are.
 
     If `loss_name` is "exact", the plan keeps the codes and scales of a quantized source. No sample
     was run, the figures are against that source, and nothing is known of the float model.
@@ -37,6 +42,12 @@ class Fidelity:
     held_out: bool = True
     outputs: dict[str, float] = field(default_factory=dict, hash=False)
     damaged: list[str] = field(default_factory=list, hash=False)
+    evaluated: bool = False
+    rmse: list[float] | None = field(default=None, hash=False)
+    float_rmse: list[float] | None = field(default=None, hash=False)
+    max_drop: str | None = None
+    synthetic: bool = False
+    data: str = ""
 
     @property
     def worst_output(self) -> str | None:
@@ -47,15 +58,11 @@ class Fidelity:
         return next(iter(ranked), None)
 
 
-def needs_remedy(fidelity: Fidelity) -> bool:
-    return bool(fidelity.damaged) or max(fidelity.outputs.values(), default=0) >= _NOTABLE_ERROR
-
-
 @dataclass(frozen=True)
 class Cause:
     tensor: str
     kind: Literal["weight", "activation"]
-    bits: int
+    bits: float  # a fraction for coded weights
     share: float  # of the worst output's squared error, by the gradients
 
 

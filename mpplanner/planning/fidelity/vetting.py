@@ -8,11 +8,14 @@ import numpy as np
 import torch
 
 from mpplanner._util import cautions
+from mpplanner.graph.feedback import descendants
+from mpplanner.graph.model import Graph
 from mpplanner.planning.fidelity.objective import Head
 from mpplanner.simulation.chunks import first_chunks
 from mpplanner.simulation.data.codes import are_bytes
 from mpplanner.simulation.data.labels import mismatch
 from mpplanner.simulation.data.plausibility import Values, first_layers, span
+from mpplanner.simulation.data.real_labels import labelled_output, stacked, unlike
 from mpplanner.simulation.data.samples import Samples
 from mpplanner.simulation.program import Program
 from mpplanner.simulation.reference import FloatOutputs
@@ -29,6 +32,8 @@ def vetted(
     program = exact.program
     with torch.no_grad():
         _warn_of_scale(samples, program, weights)
+        _warn_of_unnamed_state(samples, program.graph)
+        samples = _with_real_labels_vetted(samples, program)
         is_labelled = all(None not in store.labels for store in samples.stores)
         head = next((head for head in heads if head.class_axis), None)
         found = None
@@ -46,7 +51,8 @@ def vetted(
     answers, labels = found
     if samples.is_prefix and len(set(labels)) == 1:
         _warn_if_sorted(answers, program.graph.tensors[head.shown].shape[head.class_axis or 0])
-    unusable = mismatch(np.array(labels), answers) if is_labelled else None
+    names = samples.origin.classes
+    unusable = mismatch(np.array(labels), answers, names=names) if is_labelled else None
     return samples if unusable is None else samples.without_labels(unusable)
 
 
@@ -56,7 +62,8 @@ def _warn_of_scale(samples: Samples, program: Program, weights: Values) -> None:
     if not layers:
         return
     stacks = next(first_chunks(program, samples.calibration, _SAMPLES_FOR_SCALE))
-    found = program.run(stacks, wanted=[x for _, layer in layers for x in layer.tensors])
+    wanted = [x for _, layer in layers for x in layer.tensors]
+    found = program.as_far_as(wanted).run(stacks, wanted=wanted)
     for name, layer in layers:
         given, read, made = (
             x.cpu().numpy() for x in (stacks[name], *(found[x] for x in layer.tensors))
@@ -68,6 +75,30 @@ def _warn_of_scale(samples: Samples, program: Program, weights: Values) -> None:
                 "(on the command line: --scale, --mean and --std)."
             )
             return
+
+
+def _warn_of_unnamed_state(samples: Samples, graph: Graph) -> None:
+    """Zeros are right for a sequence that stands alone, so only the user can tell."""
+    for name in graph.inputs if len(graph.inputs) > 1 else ():
+        tensor, later = graph.tensors[name], descendants(graph, [name])
+        is_returned = any(graph.tensors[x].shape == tensor.shape for x in later & {*graph.outputs})
+        chunks = (chunk for store in samples.stores for chunk in store.chunks(_SAMPLES_FOR_SCALE))
+        if tensor.is_real and is_returned and not any(x[name].any() for x in chunks):
+            cautions.warn(
+                f"Input {name!r} is zero in every sample, and an output has its shape. The plan "
+                "holds for zeros alone, and not if that output is fed back. If it is, search "
+                f"again with --state OUTPUT={name} (states= in Python)."
+            )
+
+
+def _with_real_labels_vetted(samples: Samples, program: Program) -> Samples:
+    store = samples.calibration
+    labels = stacked(store.real_labels[:_SAMPLES_FOR_LABELS])
+    if labels is None or (name := labelled_output(program.graph, labels.shape[1])) is None:
+        return samples
+    found = [program.run(x, wanted=[name])[name] for x in first_chunks(program, store, len(labels))]
+    unusable = unlike(torch.cat(found).double().cpu().numpy(), labels)
+    return samples if unusable is None else samples.without_labels(unusable)
 
 
 def _answers(

@@ -1,1 +1,1 @@
-"""Tuning a chosen plan's codes, scales and biases by gradient descent, block by block."""
+"""What `effort="thorough"` does to a chosen plan: its layers are rounded again, in turn."""

@@ -8,23 +8,29 @@ from collections.abc import Iterator
 import torch
 from torch.nn import functional
 
+from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
 from mpplanner.planning.context import SearchContext
 from mpplanner.simulation.chunks import on_device
 from mpplanner.simulation.program import Values
 
+_WORK, _VALUE_WORK = 9e11, 100  # in MACs: one pass over the samples, and writing one value
+_FEWEST_SAMPLES, _MOST_SAMPLES, _CHUNK = 64, 1024, 16
 _SMALLEST_CROP = 0.6  # of each side
 _SMALLEST_PICTURE = 16
 
 
-def variants(context: SearchContext, count: int, size: int) -> Iterator[Values]:
-    """Chunks of `size` samples that are not held out. Pictures are then cropped and mirrored, and
-    other real inputs blended in pairs, until there are `count` samples."""
+def variants(context: SearchContext) -> Iterator[Values]:
+    """Chunks of the samples that are not held out. Pictures are then cropped and mirrored, and
+    other real inputs blended in pairs, until there are as many as the model's cost allows."""
     graph, generator = context.program.graph, context.generator()
+    macs = sum(ops.macs(graph, node) for node in graph.nodes)
+    values = sum(graph.tensors[name].elements for node in graph.nodes for name in node.outputs)
+    count = min(max(int(_WORK / (1 + macs + _VALUE_WORK * values)), _FEWEST_SAMPLES), _MOST_SAMPLES)
     stores = dict.fromkeys((context.samples.calibration, context.samples.scoring))
     can_vary = all(graph.tensors[name].is_real for name in graph.inputs)
     for round_ in itertools.count() if can_vary else range(1):
-        for arrays in (chunk for store in stores for chunk in store.chunks(size)):
+        for arrays in (chunk for store in stores for chunk in store.chunks(_CHUNK)):
             if count <= 0:
                 return
             stacks = on_device(context.program, arrays)

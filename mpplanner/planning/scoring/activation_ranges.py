@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -43,7 +44,8 @@ class Ranges:
         graph, constants = context.program.graph, context.program.constants
         gains = {node: _extent(factors) for node, factors in context.gains.items()}
         self._live = live_intervals(graph, gains)
-        self._wide_live = live_intervals(graph, gains, _WIDE_TAILS)
+        self._live_within = partial(live_intervals, graph, gains, _WIDE_TAILS)
+        self._wide_live = self._live_within()
         self._possible = possible_intervals(graph, gains, lambda name: _extent(constants[name]))
         self._half_up = context.candidates.tpc.rounding == "half_up"
         # The largest scores are rare, so least squares would clip them; but they are the answer.
@@ -55,6 +57,15 @@ class Ranges:
         self._attention = dict(_attention_scores(context.program))
         self._outputs = set(graph.outputs)
         self._has_peaks = any(head.has_peaks for head in context.heads)
+
+    def learn(self, choices: Iterable[ActivationChoice], seen: Mapping[str, Histogram]) -> None:
+        """How far the terms of a recurrent layer's sums go, each of which bounds the other."""
+        reach = {
+            name: Interval(2 * min(0, seen[x.name].low), 2 * max(0, seen[x.name].high))
+            for x in choices
+            for name in x.tensors * x.accumulates
+        }
+        self._wide_live = self._live_within(reach) if reach else self._wide_live
 
     def counted(self, name: str, stack: torch.Tensor) -> torch.Tensor:
         """The values, with those that are all the same to their readers moved to the edge."""

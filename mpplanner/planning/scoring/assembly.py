@@ -15,7 +15,8 @@ def assemble(context: SearchContext, options: Options, widths: Widths) -> Quanti
     biases = {name: context.program.constants[name].cpu() for name in edited}
     for name, by_width in options.weights.items():
         rounded = by_width[widths[name]]
-        weights[name] = Coded(rounded.coded.codes.cpu(), rounded.coded.grid.cpu())
+        coded = rounded.coded
+        weights[name] = Coded(coded.codes.cpu(), coded.grid.cpu(), coded.rate)
         biases |= {bias: value.cpu() for bias, value in rounded.biases.items()}
     choices = context.candidates.activations
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.tensors}

@@ -20,17 +20,21 @@ from mpplanner._util.files import write_atomically
 from mpplanner.errors import ExportError
 from mpplanner.planning.context import SearchContext
 from mpplanner.planning.scoring.calibration import Options
+from mpplanner.planning.scoring.ladders import ChannelCosts
 from mpplanner.planning.scoring.scores import Sensitivities
 from mpplanner.planning.solver.formulation import Domain
 from mpplanner.simulation.chunks import chunks
+from mpplanner.simulation.quant.covariance import Covariance
 from mpplanner.simulation.quant.grid import Coded, Grid
+from mpplanner.simulation.quant.moments import InputStatistics
 from mpplanner.simulation.quant.rounding import Rounded
 
 Findings = tuple[Options, Sensitivities]
 
 _MOST_BYTES = 2**31
 _SUFFIX = ".scores"
-_RECORDS = {kind.__name__: kind for kind in (Options, Sensitivities, Rounded, Coded, Grid)}
+_KINDS = (Options, Sensitivities, ChannelCosts, InputStatistics, Covariance, Rounded, Coded, Grid)
+_RECORDS = {kind.__name__: kind for kind in _KINDS}
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 

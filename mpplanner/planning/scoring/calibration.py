@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import torch
 
 from mpplanner.errors import ModelError
 from mpplanner.graph.model import Node
 from mpplanner.graph.ops import OPS, TOKEN_NORMS
-from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice
+from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice, is_coded
 from mpplanner.planning.context import SearchContext
 from mpplanner.planning.scoring.activation_ranges import Ranges
 from mpplanner.planning.scoring.focus import find_focus
@@ -21,11 +22,11 @@ from mpplanner.planning.scoring.padding import Padding, padding_masks
 from mpplanner.planning.scoring.taps import tap_covariances
 from mpplanner.planning.solver.formulation import Domain
 from mpplanner.simulation.blocks import Block, cuts_within, split
-from mpplanner.simulation.program import Values
+from mpplanner.simulation.program import Program, Values
 from mpplanner.simulation.quant.grid import Grid
 from mpplanner.simulation.quant.histogram import Histogram, has_outliers, relative_error
 from mpplanner.simulation.quant.layers import Layer, LayerUse, find_layer
-from mpplanner.simulation.quant.moments import Moments
+from mpplanner.simulation.quant.moments import InputStatistics, Moments
 from mpplanner.simulation.quant.rounding import Rounded, compensated_widths, round_constant
 from mpplanner.simulation.spool import Spool
 
@@ -37,36 +38,42 @@ _FEWEST_ROWS, _ROW_COLUMNS_CAP = 4096, 1024
 class Options:
     """Every choice at each of its open widths, ready to be scored or assembled into a plan."""
 
-    weights: Mapping[str, Mapping[int, Rounded]]
+    weights: Mapping[str, Mapping[Any, Rounded]]
     activations: Mapping[str, Mapping[int, Grid]]
     errors: Mapping[str, Mapping[int, float]]  # each activation grid's relative squared error
     others: Mapping[str, Mapping[int, Sequence[Grid]]]  # that scores may prefer to `activations`
     outlying: Mapping[str, bool]  # whether each activation choice has outliers
+    # Of the layers that are rounded again. One that may be coded has only its base width so far.
+    inputs: Mapping[str, InputStatistics] = field(default_factory=dict)
+
+    def with_more(self, weights: Mapping[str, Mapping[Any, Rounded]]) -> Options:
+        """With those of these widths that it lacks."""
+        more = {name: {**weights.get(name, {}), **known} for name, known in self.weights.items()}
+        return replace(self, weights=more)
 
 
 def calibrate(context: SearchContext, domain: Domain) -> Options:
     gatherer = _Gatherer(context, domain)
     weights: dict[str, Mapping[int, Rounded]] = {}
+    inputs: dict[str, InputStatistics] = {}
     chosen = {choice.name: choice for choice in context.candidates.weights}
     advance = context.progress(
         "Rounding", sum(context.program.constants[x].numel() for x in chosen)
     )
     taps = tap_covariances(context, gatherer.compensated)
-    compresses = context.candidates.tpc.storage.compression != "none"
     for ready in gatherer.gather():
-        mine = {}
-        for index, name in enumerate(ready):
-            moments = gatherer.take(name, wanted=context.group.takes(index))
-            if context.group.takes(index):
-                careful = compensated_widths(context.candidates, chosen[name], domain[name])
-                mine[name] = (chosen[name], domain[name], careful, moments, taps.get(name))
+        taken = {x: gatherer.take(x, context.group.takes(index)) for index, x in enumerate(ready)}
         rounded = {}
-        for name in list(mine):
-            rounded[name] = round_constant(context.program.constants, *mine.pop(name), compresses)
+        for name in (name for index, name in enumerate(ready) if context.group.takes(index)):
+            rounded[name] = _rounded(
+                context, chosen[name], domain[name], taken.pop(name), taps.get(name)
+            )
             advance(context.program.constants[name].numel() * context.group.size)
         for part in context.group.gather(rounded):
-            weights |= part
+            weights |= {name: by_width for name, (by_width, _) in part.items()}
+            inputs |= {name: kept for name, (_, kept) in part.items() if kept}
     histograms = gatherer.histograms()
+    gatherer.ranges.learn(context.candidates.activations, histograms)
     grids: dict[str, dict[int, Grid]] = {name: {} for name in histograms}
     others: dict[str, dict[int, list[Grid]]] = {name: {} for name in histograms}
     for choice in context.candidates.activations:
@@ -79,7 +86,30 @@ def calibrate(context: SearchContext, domain: Domain) -> Options:
         for name, by_width in grids.items()
     }
     outlying = {name: has_outliers(histogram) for name, histogram in histograms.items()}
-    return Options({name: weights[name] for name in chosen}, grids, errors, others, outlying)
+    weights = {name: weights[name] for name in chosen}
+    return Options(weights, grids, errors, others, outlying, inputs)
+
+
+def _rounded(
+    context: SearchContext,
+    choice: WeightChoice,
+    widths: Sequence[int],
+    moments: Moments | None,
+    taps: torch.Tensor | None,
+) -> tuple[dict[int, Rounded], InputStatistics | None]:
+    """With its inputs' statistics, if it is to be rounded again."""
+    constants, may_code = context.program.constants, any(map(is_coded, widths))
+    inputs = moments.statistics(constants[choice.name], taps) if moments else None
+    widths = [choice.base] if may_code else widths
+    careful = compensated_widths(context.candidates, choice, widths)
+    layer, compresses = (
+        moments.layer if moments else None,
+        context.candidates.tpc.storage.compression,
+    )
+    rounded = round_constant(
+        constants, choice, widths, careful, layer, inputs, compresses != "none"
+    )
+    return rounded, inputs if may_code or context.effort.refines else None
 
 
 class _Gatherer:
@@ -109,7 +139,9 @@ class _Gatherer:
 
     def gather(self) -> Iterator[list[str]]:
         """Run block after block. After each, name the weights whose statistics are complete."""
-        context, store, blocks = self.context, self.context.samples.calibration, self._blocks()
+        observed = self.context.program.as_far_as([*self._counted, *self._readers])
+        context = replace(self.context, program=observed)
+        store, blocks = context.samples.calibration, self._blocks(observed)
         advance = context.progress("Calibrating", len(store) * len(blocks) / context.group.size)
         spans: list[range] = []
 
@@ -149,13 +181,13 @@ class _Gatherer:
                 histogram.merge(more_histograms[name])
         return histograms
 
-    def _blocks(self) -> list[Block]:
-        program = self.context.program
+    def _blocks(self, program: Program) -> list[Block]:
         sizes = [
             sum(self._moments[name].bytes for x in step.outputs for name, _ in self._readers[x])
             for step in program.steps
         ]
-        return split(program, cuts_within(sizes, self.context.memory), padding_masks(program.graph))
+        room = self.context.memory / 4  # factoring and rounding take several times as much again
+        return split(program, cuts_within(sizes, room), padding_masks(program.graph))
 
     def _check_numbers(self) -> None:
         found = [name for name, histogram in self._histograms.items() if histogram.has_nan]

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import torch
 
 from mpplanner.planning.context import SearchContext
+from mpplanner.planning.fidelity.objective import random_signs
 from mpplanner.planning.scoring.padding import Padding
 from mpplanner.simulation.blocks import Block, cuts_within, split
 from mpplanner.simulation.program import Step, Values
@@ -24,7 +25,9 @@ class Prober:
         self.context = context
         self.watched = {*tensors, *(name for step in steps for name in step.outputs)}
         read = {name for step in steps for name in step.inputs}
-        self.kept = self.watched | read | {head.tensor for head in context.heads}
+        self.kept = (
+            self.watched | read | {head.tensor for head in context.heads} | {*context.futures}
+        )
         # Each value is held beside one gradient for every probe.
         shapes, each = context.program.graph.tensors, 4 * (1 + context.effort.probes)
         self._sizes = [
@@ -34,7 +37,7 @@ class Prober:
     def backwards(
         self, inputs: Values, generator: torch.Generator
     ) -> Iterator[tuple[Block, Values, Gradients]]:
-        """From the last block to the first."""
+        """From the last block to the first. What it gives is emptied at the next step."""
         padding, starts = Padding.of(self.context.program.graph, inputs), [inputs]
         samples = len(next(iter(inputs.values())))
         blocks = split(
@@ -52,9 +55,16 @@ class Prober:
                 seeds[head.tensor] = [
                     seed + padding.zeroed(head.probe(stack, generator)) for seed in earlier
                 ]
+            for name in sorted(block.made & self.context.futures.keys()):
+                size, stack = self.context.futures[name], stacks[name]
+                earlier = seeds.get(name, [stack.new_zeros(())] * self.context.effort.probes)
+                seeds[name] = [seed + size * random_signs(stack, generator) for seed in earlier]
             gradients = _backward(stacks, seeds, self.watched | set(block.inputs))
             stacks = {name: stack.detach() for name, stack in stacks.items()}
-            yield block, stacks, gradients
+            yield block, stacks, (given := dict(gradients))
+            gradients = {name: gradients[name] for name in block.inputs if name in gradients}
+            stacks.clear()
+            given.clear()
 
     def _forward(self, block: Block, inputs: Values) -> Values:
         def tracked(stack: torch.Tensor) -> torch.Tensor:

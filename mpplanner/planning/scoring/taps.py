@@ -8,10 +8,12 @@ covariance of the kernel's gradient between its taps says how much less.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 
 from mpplanner.planning.context import SearchContext
+from mpplanner.planning.scoring.channel_sampling import CostlyLayer
 from mpplanner.planning.scoring.probing import Prober
 from mpplanner.simulation.chunks import first_chunks
 from mpplanner.simulation.program import Step, Values, run_step
@@ -28,21 +30,27 @@ def tap_covariances(context: SearchContext, layers: Sequence[Layer]) -> dict[str
     steps = [step for step in context.program.steps if step.node in by_node]
     prober = Prober(context, steps, ())
     generator, retained = context.generator(), 1 + context.effort.probes
+    costly = {name: CostlyLayer.of(context.program, x.layer) for name, x in tallies.items()}
+    draws = {name: context.generator(0, name) for name in tallies}
     # Every process of a group takes these same few samples, which costs less than merging tallies.
     for inputs in first_chunks(
         context.program, context.samples.calibration, _SAMPLES * bool(steps), retained
     ):
         for block, stacks, gradients in prober.backwards(inputs, generator):
             for step in (step for step in steps if step.outputs[0] in block.made):
-                tally = by_node[step.node]
-                found = gradients.get(step.outputs[0], ())
-                for kernel, bias in _pulled_back(context, tally.layer, step, stacks, found):
+                tally, constants = by_node[step.node], context.program.constants
+                layer, found = tally.layer, gradients.get(step.outputs[0], ())
+                if found and (sampler := costly[layer.weight]):
+                    sample = sampler.sample(found, draws[layer.weight])
+                    constants, found = sample.constants, sample.gradients
+                    layer = replace(layer, shape=tuple(constants[layer.weight].shape))
+                for kernel, bias in _pulled_back(constants, layer, step, stacks, found):
                     tally.add(kernel, bias)
     return {name: tally.covariance() for name, tally in tallies.items() if tally.is_settled}
 
 
 def _pulled_back(
-    context: SearchContext,
+    constants: Values,
     layer: Layer,
     step: Step,
     stacks: Values,
@@ -50,7 +58,6 @@ def _pulled_back(
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """For each sample and probe, the kernel's gradient as (groups, outputs, columns), and the
     bias's as one column."""
-    constants = context.program.constants
     names = [layer.weight, layer.bias] if layer.bias else [layer.weight]
     tracked = {name: constants[name].detach().requires_grad_() for name in names}
     for sample, probes in enumerate(zip(*gradients, strict=True)):

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from mpplanner.hardware.choices import Candidates, Widths
+from mpplanner.hardware.choices import Candidates, Widths, is_coded
 from mpplanner.planning.solver.problem import Assignment, Constraint, CostTable, Problem, constant
 from mpplanner.resources.c_costs import COverheads
 from mpplanner.resources.costs import Term
 from mpplanner.resources.limits import Limit
 from mpplanner.resources.usage import has_peak
 
-Domain = Mapping[str, tuple[int, ...]]  # the widths open to each choice, widest first
-Scores = Mapping[str, Mapping[int, float]]
+Domain = Mapping[str, tuple[Any, ...]]  # the widths open to each choice, widest first
+Scores = Mapping[str, Mapping[Any, float]]
+
+# Coded widths lie so close that countless plans score nearly alike, and proofs take minutes.
+_CODED_GAP = 1e-3
 
 
 class Formulation:
@@ -26,8 +30,10 @@ class Formulation:
     def __init__(self, candidates: Candidates, domain: Domain, loose: Iterable[str] = ()) -> None:
         self.candidates, self.domain = candidates, domain
         self.loose = {*loose, *(name for name, c in candidates.choices.items() if c.ruled)}
+        self.loose.update(choice.name for choice in candidates.activations if choice.accumulates)
         self.narrowest: Widths = {name: min(options) for name, options in domain.items()}
         self.variables = {name: options for name, options in domain.items() if len(options) > 1}
+        self.coded = {name for name, options in domain.items() if any(map(is_coded, options))}
         self._tables: dict[Term, CostTable] = {}
         self._scratch_widths = dict(self.narrowest)  # a term reads only the entries set for it
 
@@ -43,7 +49,7 @@ class Formulation:
             for bad in (*self.candidates.forbidden, *seams)
             if all(bits in self.domain[name] for name, bits in bad.items())
         )
-        return Problem(costs, tuple(rows), forbidden)
+        return Problem(costs, tuple(rows), forbidden, _CODED_GAP if self.coded else 0)
 
     def row(self, limit: Limit, around: Widths) -> Constraint:
         """The limit on a frozen schedule: the best one at the widths `around`."""

@@ -45,9 +45,9 @@ class Goal:
 
     def judged_by(self, programs: Programs) -> Goal:
         """The same, measured with the plan's own codes."""
-        meters = {
-            x: x.with_programs(programs) for x in (self.meter, *(y.meter for y in self.limits))
-        }
+        has_coded = bool(self._reach.formulation.coded)
+        given = (self.meter, *(limit.meter for limit in self.limits))
+        meters = {x: x.with_programs(programs, has_coded) for x in given}
         if all(new is old for old, new in meters.items()):
             return self
         limits = [replace(limit, meter=meters[limit.meter]) for limit in self.limits]

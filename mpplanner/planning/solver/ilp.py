@@ -205,7 +205,8 @@ class _Model:
     def _run(self, clock: Clock, presolve: str) -> highspy.Highs:
         """PuLP 3 calls a time-out optimal and PuLP 4 does not, so HiGHS itself is asked."""
         limit, start = None if math.isinf(clock.left) else max(0, clock.left), time.monotonic()
-        solver = pulp.HiGHS(msg=False, timeLimit=limit, gapRel=0, gapAbs=0, presolve=presolve)
+        gap = self.problem.gap
+        solver = pulp.HiGHS(msg=False, timeLimit=limit, gapRel=gap, gapAbs=0, presolve=presolve)
         self.model.solve(solver)
         clock.left -= time.monotonic() - start
         return self.model.solverModel

@@ -51,6 +51,7 @@ class Problem:
     scores: Mapping[str, Mapping[int, float]]
     rows: tuple[Constraint, ...] = ()
     forbidden: tuple[Assignment, ...] = ()  # options that may not all be picked
+    gap: float = 0  # the share of the score by which an answer may miss the best
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
 from mpplanner.device.tflite import vela
 from mpplanner.hardware.choices import Widths, as_packaged
-from mpplanner.resources.limits import Limit
+from mpplanner.resources.limits import Limit, ceilings
 from mpplanner.resources.usage import has_peak
 from mpplanner.resources.utilization import RUTarget
 
@@ -14,14 +17,45 @@ def heaviest(limit: Limit, widths: Widths) -> dict[str, float]:
     return {name: parts[name] for name in sorted(parts, key=lambda name: -parts[name])[:3]}
 
 
-def explain(limit: Limit, widths: Widths) -> str:
+def first_that_fits(
+    limits: Sequence[Limit], broken: Collection[Limit], tried: Iterable[Widths]
+) -> dict[Limit, float]:
+    """Amounts for the `broken` limits at which all are counted to hold. Empty if none is found.
+
+    What lowers one figure raises others: narrow widths take time, and so does running by rows.
+    """
+    for widths in filter(limits[0].meter.model.candidates.is_legal, tried):
+        for kept in (limits, [x for x in limits if x not in broken]):
+            told = _told(limits, kept)
+            amounts = {x: max(x.amount, told[x].used(widths)) for x in broken}
+            raised = [replace(x, amount=amounts.get(x, x.amount)) for x in limits]
+            if all(x.holds(widths) for x in _told(raised, raised).values()):
+                return amounts
+    return {}
+
+
+def _told(limits: Sequence[Limit], kept: Sequence[Limit]) -> dict[Limit, Limit]:
+    """Each limit, counted as if there were only those that are `kept`. No compiler runs anew."""
+    meters = {x.meter for x in limits}
+    told = {x: x if x.compiler else x.within(ceilings(kept)) for x in meters}
+    return {x: replace(x, meter=told[x.meter]) for x in limits}
+
+
+def explain(limit: Limit, widths: Widths, enough: float | None) -> str:
+    """At `enough`, the other limits hold too."""
     least = limit.show(limit.used(widths))
     parts = (f"`{name}` {limit.show(size)}" for name, size in heaviest(limit, widths).items())
     usage = limit.meter.measure(widths)
     where = f", while `{usage.largest_cut.node}` runs" if has_peak(limit.metric) else ""
     if (compiled := usage.compilation) and compiled.output.command and has_peak(limit.metric):
         where = ", even with Vela's --optimise Size"
-    raise_it = "use a larger device" if limit.memory else f"raise the budget to {least}"
+    raise_it = f"raise the budget to {limit.show(enough or limit.used(widths))}"
+    if limit.memory:
+        raise_it = "use a larger device"
+    elif enough is None:
+        raise_it += " and ease the other limits too"
+    elif enough > limit.used(widths):
+        raise_it += ", which lets the other limits hold too"
     if limit.set_aside:
         raise_it += f" (the runtime takes another {limit.show(limit.set_aside)})"
     smaller = "a smaller input" if limit.metric is RUTarget.ACTIVATION else "a smaller model"

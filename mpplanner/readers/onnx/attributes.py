@@ -15,6 +15,7 @@ from mpplanner.readers.onnx.editing import (
     argument,
     array_of,
     attribute,
+    dtype_of,
     has_fixed_settings,
     is_float,
     is_known,
@@ -36,6 +37,13 @@ _VARIANT: Attrs = {"variant": True}
 _REDUCTIONS = ("mean", "sum", "reduce_max", "reduce_min")
 # Their inputs after the first are settings, which the model may compute as it runs.
 _WITH_SETTINGS = (*_REDUCTIONS, "reduce", "slice", "split", "pad", "resize", "clip", "expand")
+_COMPARISONS = {
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Greater": "gt",
+    "GreaterOrEqual": "ge",
+}
 _COORDINATES = ("asymmetric", "half_pixel", "align_corners")
 # The gates and the default activations of each layer.
 _CELLS = {
@@ -145,6 +153,8 @@ def _recurrent(node: ir.Node, shape: Shape) -> Attrs:
     }
     if node.op_type == "GRU":
         attrs["linear_before_reset"] = bool(attribute(node, "linear_before_reset", 0))
+    if "cell_clip" in node.metadata_props:  # in the float form of a .tflite file
+        attrs["cell_clip"] = float(node.metadata_props["cell_clip"])
     lengths, peepholes = optional(node, 4), optional(node, 7)
     return attrs | _unless(
         named == activations * len(directions)
@@ -299,6 +309,33 @@ def _arithmetic(node: ir.Node, shape: Shape) -> Attrs:
     return attrs
 
 
+def _where(node: ir.Node, shape: Shape) -> Attrs:
+    """Plain numbers are no inputs of the op."""
+    slots, given = itertools.count(), (operand(node, slot) for slot in range(3))
+    return {
+        "operands": tuple(
+            float(array_of(x)) if is_known(x) and not shape_of(x) else next(slots) for x in given
+        )
+    }
+
+
+def _named(names: Mapping[str, str]) -> Callable[[ir.Node, Shape], Attrs]:
+    return lambda node, shape: (
+        {"function": names[node.op_type]} if node.op_type in names else _VARIANT
+    )
+
+
+def _cast(node: ir.Node, shape: Shape) -> Attrs:
+    return {"to": dtype_of(node.outputs[0]).numpy().name} | _unless(node.op_type != "OneHot")
+
+
+def _cumsum(node: ir.Node, shape: Shape) -> Attrs:
+    is_plain = not any(attribute(node, key, 0) for key in ("exclusive", "reverse"))
+    if node.op_type != "CumSum" or not is_plain or not has_fixed_settings(node):
+        return _VARIANT
+    return {"axis": _integers(argument(node, "axis", 1))[0]}
+
+
 def _clip(node: ir.Node, shape: Shape) -> Attrs:
     bounds = argument(node, "min", 1, -math.inf), argument(node, "max", 2, math.inf)
     return {"bounds": tuple(float(np.sum(bound)) for bound in bounds)}
@@ -347,6 +384,11 @@ _BY_OP: Mapping[str, Callable[[ir.Node, Shape], Attrs]] = {
     "pad": _pad,
     "resize": _resize,
     "clip": _clip,
+    "where": _where,
+    "compare": _named(_COMPARISONS),
+    "logical": _named({"And": "and", "Or": "or", "Not": "not"}),
+    "cast": _cast,
+    "cumsum": _cumsum,
     "elu": _elu,
     "gelu": lambda node, shape: {"approximate": attribute(node, "approximate", "none")},
     "silu": lambda node, shape: _unless(attribute(node, "alpha", 1) == 1),

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from mpplanner.errors import DataError, ModelError, suggestion
 from mpplanner.readers.onnx.editing import name_of
 from mpplanner.readers.source import Request
-from mpplanner.simulation.data.binding import Signature, is_array
+from mpplanner.simulation.data.binding import NAME_STATE, Signature, is_array
 
 Shape = tuple[int, ...]
 
@@ -52,7 +52,11 @@ def resolve(graph: ir.Graph, request: Request) -> dict[str, Input]:
         shape = given.get(name)
         if shape is None and _unknown_axes(value):
             batch = batch or request.first_batch(signature)
-            shape = None if batch is None else _from_data(value, batch.arguments.get(name))
+            data = None if batch is None else batch.arguments.get(name)
+            if data is None and name in request.states.values():
+                shape = _of_one_stream(value)
+            elif batch is not None:
+                shape = _from_data(value, data)
         inputs[name] = _input(value, shape)
     return inputs
 
@@ -97,6 +101,13 @@ def _unknown_axes(value: ir.Value) -> list[int]:
         return [0]
     free = _free_sample_axis(value.shape)
     return [i for i, size in enumerate(value.shape) if not _is_fixed(size) and i != free]
+
+
+def _of_one_stream(value: ir.Value) -> Shape | None:
+    """A state's one open axis is its batch."""
+    if value.shape is None or sum(not _is_fixed(size) for size in value.shape) > 1:
+        return None
+    return tuple(size if isinstance(size, int) and size >= 0 else 1 for size in value.shape)
 
 
 def _from_data(value: ir.Value, data: object) -> Shape:
@@ -145,5 +156,7 @@ def _unknown_dimensions(value: ir.Value) -> ModelError:
         pattern = [unknown.get(i) or str(d if _is_fixed(d) else 1) for i, d in enumerate(shape)]
     return ModelError(
         f"Input {name!r} {lack}. Set it with --input-shape {name}={'x'.join(pattern)} or "
-        f"input_shapes={{{name!r}: ({', '.join(pattern)})}}, or pass data."
+        f"input_shapes={{{name!r}: ({', '.join(pattern)})}}, or pass arrays as data."
+        + f" {NAME_STATE}"
+        * (value.graph is not None and value is not value.graph.inputs[0])
     )

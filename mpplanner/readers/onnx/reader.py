@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +14,10 @@ import onnx
 import onnx_ir as ir
 
 from mpplanner.errors import ModelError, first_line
+from mpplanner.graph.cutting import cut_advice
 from mpplanner.graph.model import Graph, Kind, Parameter
-from mpplanner.readers.onnx import batch, constants, inputs, loading, quantized, rewrites
+from mpplanner.readers.onnx import batch, branches, constants, inputs, loading, quantized, rewrites
+from mpplanner.readers.onnx.cutting import cut_model
 from mpplanner.readers.onnx.editing import array_of, is_op, name_of, static
 from mpplanner.readers.onnx.snapshot import ProtoSnapshot
 from mpplanner.readers.onnx.translation import Translation, translate
@@ -41,10 +43,10 @@ class OnnxSource:
     shapes: Mapping[str, tuple[int, ...]]  # of the inputs, as the file was run
     obstacle: str | None  # why it can only be sized
     origin: Path | ProtoSnapshot | Source  # a Source if this is the float form of a .tflite file
-
-    @property
-    def signature(self) -> Signature:
-        return inputs.signature_of(self.model.graph)
+    signature: Signature
+    fixed: Mapping[str, int]  # the inputs that chose a branch, and are constants since
+    initial: Mapping[str, np.ndarray] = field(default_factory=dict)  # of `graph.own_states`
+    cut: tuple[str, ...] = ()  # `origin` ends there already
 
     def program(self) -> Program:
         return self._program
@@ -61,7 +63,7 @@ class OnnxSource:
         return self.origin.restored() if isinstance(self.origin, ProtoSnapshot) else self.origin
 
     def values(self, name: str) -> np.ndarray | None:
-        return static(self.translation.values[name])
+        return self.initial.get(name, static(self.translation.values[name]))
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
@@ -72,7 +74,9 @@ class OnnxSource:
         return digest.hexdigest()
 
     def example(self) -> Any:
-        return {"shapes": {name: list(shape) for name, shape in self.shapes.items()}}
+        shapes = {name: list(shape) for name, shape in self.shapes.items()}
+        optional = {"fixed": dict(self.fixed), "outputs": list(self.cut)}
+        return {"shapes": shapes} | {key: item for key, item in optional.items() if item}
 
     @cached_property
     def _program(self) -> Program:
@@ -82,7 +86,8 @@ class OnnxSource:
         steps.check_supported(self.translation, opset)
         if self.obstacle:
             raise ModelError(self.obstacle)
-        return steps.build(replace(self.translation, graph=self.graph), opset)
+        program = steps.build(replace(self.translation, graph=self.graph), opset)
+        return replace(program, fixed_arguments={k: np.array(x) for k, x in self.fixed.items()})
 
 
 @loading.unlogged()
@@ -96,15 +101,24 @@ def read(
 
     With `keeps_conversions`, the Q and DQ nodes of activations stay in the graph.
     """
+    if request.outputs:
+        part, rest = cut_model(model, request.outputs), replace(request, outputs=())
+        return replace(read(part, rest, example, keeps_conversions), cut=request.outputs)
     if example is not None:
         if "shapes" not in example:
             raise ModelError("It was a PyTorch model, and this is ONNX: pass the PyTorch one.")
         request = Request(input_shapes={k: tuple(v) for k, v in example["shapes"].items()})
     loaded = loading.load(model)
+    selectors = branches.selectors(loaded.graph)
+    request = branches.with_optional(request, selectors)
     resolved = inputs.resolve(loaded.graph, request)
+    fixed = {} if example is None else example.get("fixed", {})
+    if selectors and example is None:
+        first = request.first_batch(inputs.signature_of(loaded.graph))
+        fixed = branches.given_values(first, selectors)
     name = model.stem if isinstance(model, Path) else model.graph.name or "model"
     try:
-        return _settled(model, loaded, resolved, name, keeps_conversions)
+        return _settled(model, loaded, resolved, name, keeps_conversions, selectors, fixed)
     except _DAMAGE as error:
         raise ModelError(
             f"The model {name} is damaged, or has a form that cannot be read "
@@ -118,31 +132,48 @@ def _settled(
     resolved: Mapping[str, inputs.Input],
     name: str,
     keeps_conversions: bool,
+    selectors: Sequence[str],
+    fixed: Mapping[str, int],
 ) -> OnnxSource:
     stored = loading.stored_tensors(loaded)
     origin = given.absolute() if isinstance(given, Path) else ProtoSnapshot(given, stored)
     statistics = _statistics(loaded.graph)
-    traced = batch.trace(loaded, resolved)
+    signature = inputs.signature_of(loaded.graph)
+    branches.fix(loaded.graph, fixed)
+    traced = batch.trace(loaded, {name: x for name, x in resolved.items() if name not in fixed})
     editor = traced.one.editor
     ends = (*editor.graph.inputs, *editor.graph.outputs)
     sample_axes = {name_of(value): traced.sample_axis(value) for value in ends}
     constants.settle(traced)
+    branches.drop_unread(editor.graph, selectors)
     is_quantized = keeps_conversions or quantized.absorb(editor)
     rewrites.simplify(editor)
     translation = translate(editor.graph, traced.one.trips)
     guesses = list(traced.one.guesses.values())
+    unresolved = branches.unresolved_notes(editor.graph)
     graph = replace(
         translation.graph,
         name=name,
         parameters=_parameters(translation, stored, statistics),
         sample_axes=sample_axes,
-        notes=(*traced.notes, *_first_few(guesses)),
+        notes=(*traced.notes, *traced.one.notes, *unresolved, *_first_few(guesses)),
     )
     shapes = {name: each.shape for name, each in resolved.items()}
     batch_names = _batch_names(traced, sample_axes)
-    obstacle = _obstacle(is_quantized, guesses)
+    obstacle = _obstacle(graph, is_quantized, traced.one.guesses)
+    required = tuple(name for name in signature.names if name in (*graph.inputs, *fixed))
+    signature = replace(signature, required=required)
     return OnnxSource(
-        graph, editor.model, translation, batch_names, stored, shapes, obstacle, origin
+        graph,
+        editor.model,
+        translation,
+        batch_names,
+        stored,
+        shapes,
+        obstacle,
+        origin,
+        signature,
+        fixed,
     )
 
 
@@ -189,15 +220,13 @@ def _first_few(notes: list[str], most: int = 5) -> list[str]:
     return [*notes[:most], f"{len(notes) - most} more nodes have estimated shapes."]
 
 
-def _obstacle(is_quantized: bool, guesses: list[str]) -> str | None:
+def _obstacle(graph: Graph, is_quantized: bool, guesses: Mapping[str, str]) -> str | None:
     if is_quantized:
         return (
             "The activations of this file are already quantized, so a search cannot choose their "
             "widths. Pass the float model, or leave the data out to keep this file's codes."
         )
     if guesses:
-        return (
-            f"{guesses[0]} Such a model can be sized but not planned. Cut it before that node "
-            "with onnx.utils.extract_model."
-        )
+        advice = cut_advice(graph, (node for node in graph.nodes if node.name in guesses))
+        return f"{next(iter(guesses.values()))} Such a model can be sized but not planned.{advice}"
     return None

@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 
 from mpplanner.errors import ModelError
+from mpplanner.graph.cutting import cut_advice
 from mpplanner.readers.onnx.editing import array_of, describe, is_known, name_of, results, static
 from mpplanner.readers.onnx.operators.table import lower, to_torch, unsupported
 from mpplanner.readers.onnx.translation import Piece, Translation
@@ -17,14 +18,16 @@ from mpplanner.simulation.program import Program, Step
 def check_supported(translation: Translation, opset: int) -> None:
     """Name every kind of node that cannot be run."""
     faults: dict[str, ir.Node] = {}
-    for node in (part for piece in translation.pieces for part in piece.parts):
+    refused = []
+    for piece, node in ((x, part) for x in translation.pieces for part in x.parts):
         if reason := unsupported(node, opset):
             faults.setdefault(reason, node)
+            refused.append(piece.node)
     if faults:
         listed = " ".join(f"{describe(n)} cannot be run: {why}." for why, n in faults.items())
         raise ModelError(
-            f"{listed} The model can still be sized. To plan it, export it without that "
-            "operator, or cut it before the node with onnx.utils.extract_model."
+            f"{listed} The model can still be sized. To plan it, export it without those "
+            f"operators.{cut_advice(translation.graph, refused)}"
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from onnx_ir.passes import common
 
 from mpplanner.errors import ModelError
 from mpplanner.readers.onnx import facts
+from mpplanner.readers.onnx.branches import SELECTED
 from mpplanner.readers.onnx.editing import (
     Editor,
     attribute,
@@ -44,6 +46,7 @@ class ShapeTrace:
         self.facts: dict[str, ValueFacts] = {}
         self.trips: dict[str, int] = {}  # how often each Loop or Scan runs its body
         self.guesses: dict[str, str] = {}  # by node name: what had to be assumed
+        self.notes: list[str] = []
         self._opsets = editor.model.opset_imports
         self._earlier = earlier.facts if earlier else {}
         self._mend = mend
@@ -86,9 +89,22 @@ class ShapeTrace:
     def _replacement(self, node: ir.Node) -> ir.Graph | None:
         if is_op(node, "If") and (condition := self[node.inputs[0]].small) is not None:
             return _body(node, "then_branch" if condition.all() else "else_branch")
+        if node.meta.get(SELECTED) and (body := self._sole_branch(node)) is not None:
+            self.notes.append(
+                f"Only one branch of the If {node.name!r} runs at these input shapes."
+            )
+            return body
         if is_op(node, "Attention"):  # written out, so that its products and scores count
             return _definition(self.editor, node, [self[v] if v else None for v in node.inputs])
         return None
+
+    def _sole_branch(self, node: ir.Node) -> ir.Graph | None:
+        running = []
+        for body in (_body(node, name) for name in ("then_branch", "else_branch")):
+            with contextlib.suppress(ModelError):
+                self._enter(body, [])
+                running.append(body)
+        return running[0] if len(running) == 1 else None
 
     def _results(self, node: ir.Node) -> list[ValueFacts]:
         inputs = {name_of(value): self[value] for value in node.inputs if value is not None}

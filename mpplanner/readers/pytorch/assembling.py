@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 from mpplanner.errors import ModelError
 from mpplanner.graph.model import Graph, Kind, Node, Parameter, Tensor
 from mpplanner.readers.pytorch import aten
+from mpplanner.readers.pytorch.cutting import cut_calls
 from mpplanner.readers.pytorch.example import Example
 from mpplanner.readers.pytorch.folding import simplify
 from mpplanner.readers.pytorch.interpreter import Interpreter
@@ -32,11 +33,21 @@ def assemble(
     outputs = values_in(walked.results)
     if not outputs:
         raise ModelError("The model returns no tensor, so there is nothing to plan.")
-    calls = simplify(walked.trace.calls, [*outputs, *values_in(walked.updates)])
+    calls, updates = walked.trace.calls, list(walked.updates.values())
+    pack, axes = CallTemplate.of(walked.results, program.call_spec.out_spec), sample.output_axes
+    if sample.outputs:
+        given = {value.name for value in walked.inputs}
+        calls, outputs = cut_calls(calls, [*outputs, *updates], sample.outputs, given)
+        pack, axes = (
+            CallTemplate.of(*tree_flatten(tuple(outputs) if outputs[1:] else outputs[0])),
+            None,
+        )
+    calls = simplify(calls, [*outputs, *updates])
     touched = [value for call in calls for value in (*call.operands, *call.outputs.values())]
-    values = _name_values([*walked.inputs, *touched, *outputs])
+    shifted = (new for new in walked.updates.values() if new.kind is Kind.STATE)
+    values = _name_values([*walked.inputs, *touched, *outputs, *shifted])
     guessed_axes = [_likely_sample_axis(value, calls) for value in outputs]
-    output_axes = zip(outputs, sample.output_axes or guessed_axes, strict=True)
+    output_axes = zip(outputs, axes or guessed_axes, strict=True)
     graph = Graph(
         tensors={value.name: _to_tensor(value) for value in values},
         nodes=tuple(map(_to_node, calls)),
@@ -45,13 +56,18 @@ def assemble(
         name=name,
         parameters=parameters,
         sample_axes={value.name: axis for value, axis in output_axes} | dict(sample.input_axes),
-        notes=(*sample.notes, *dict.fromkeys(walked.trace.notes), *_state_notes(values)),
+        notes=(*sample.notes, *dict.fromkeys(walked.trace.notes)),
+        own_states={
+            old.name: new.name
+            for old, new in walked.updates.items()
+            if old in values and new in values and not new.is_constant
+        },
     )
     return Program(
         graph,
         tuple(map(_to_step, calls)),
         _held_values(values),
-        CallTemplate.of(walked.results, program.call_spec.out_spec),
+        pack,
         {key: item for key, item in leaves(sample.arguments).items() if not is_array(item)},
     )
 
@@ -99,7 +115,15 @@ def _to_node(call: TracedCall) -> Node:
     leading = [call.arguments.get(key) for key in aten.LEADING.get(call.op, ())]
     inputs = tuple(value.name if value else "" for value in leading or call.operands)
     outputs = tuple(value.name for value in call.outputs.values())
-    return Node(call.name, call.op, inputs, outputs, _attrs(call), call.source_op, call.module)
+    op, attrs = call.op, _attrs(call)
+    if op in ("reduce_max", "reduce_min") and list(call.outputs) == [
+        1
+    ]:  # only the indices are read
+        op, attrs = (
+            "argmax",
+            {"axis": attrs["axes"][0], "largest": op == "reduce_max", "last": False},
+        )
+    return Node(call.name, op, inputs, outputs, attrs, call.source_op, call.module)
 
 
 def _attrs(call: TracedCall) -> dict[str, Any]:
@@ -132,9 +156,3 @@ def _batch_axes(call: TracedCall) -> tuple[int | None, ...] | None:
 
 def _held_values(values: Sequence[Value]) -> dict[str, torch.Tensor]:
     return {value.name: value.data for value in values if value.kind is not Kind.ACTIVATION}
-
-
-def _state_notes(values: list[Value]) -> tuple[str, ...]:
-    states = ", ".join(repr(value.name) for value in values if value.kind is Kind.STATE)
-    note = f"The model keeps state in {states}. Planning and apply() start it afresh on every call."
-    return (note,) if states else ()

@@ -147,6 +147,9 @@ def _reduction(use: _Use) -> Attrs:
 
 
 def _vector_norm(use: _Use) -> Attrs:
+    if use.name in ("var", "std"):
+        stated = (use[key] for key in ("correction", "unbiased") if use[key] is not None)
+        return _reduction(use) | {"correction": float(next(stated, 1)), "root": use.name == "std"}
     p = use["ord"] if use.name == "linalg_vector_norm" else use["p"] if use.name == "norm" else None
     return _reduction(use) | {"p": int(p)} if p in (1, 2) else _VARIANT
 
@@ -185,6 +188,12 @@ def _rearrange(use: _Use) -> Attrs:
         batch, channels, *others = use.shape
         factors = (batch, use["groups"], channels // use["groups"], math.prod(others))
         return {"factors": factors, "perm": (0, 2, 1, 3)}
+    if use.name in ("flip", "roll") and use["dims"]:
+        cycles = [(0, 1)] * len(use.shape)
+        for at, axis in enumerate(use["dims"]):
+            is_flip = use.name == "flip"
+            cycles[axis] = (-1, -1) if is_flip else (cycles[axis][0] - use["shifts"][at], 1)
+        return {"cycles": tuple(cycles)}
     return _VARIANT
 
 
@@ -216,11 +225,14 @@ def _slice(use: _Use) -> Attrs:
 def _gather(use: _Use) -> Attrs:
     if use.name == "index_select":
         return {"axis": use["dim"]}
-    if use.name != "index" or len(use.call.operands) != 2:
+    if use.name == "gather" and math.prod(use.shape) == use.shape[use["dim"]]:
+        return {"axis": use["dim"]}
+    given = list(use["indices"] or ()) if use.name == "index" else []
+    if not given or any(x and x.dtype in (torch.bool, torch.uint8) for x in given):
         return _VARIANT
-    indices = use.call.operands[1]
-    is_mask = indices.dtype in (torch.bool, torch.uint8)
-    return _VARIANT if is_mask else {"axis": list(use["indices"]).index(indices)}
+    *others, axis = (at for at, x in enumerate(given) if x is not None)
+    is_idle = all(use.shape[at] == math.prod(given[at].shape) == 1 for at in others)
+    return {"axis": axis} if not others or (is_idle and len(others) == axis) else _VARIANT
 
 
 def _expand(use: _Use) -> Attrs:
@@ -271,6 +283,28 @@ def _power(use: _Use) -> Attrs:
     return {} if isinstance(exponent, Value) else {"scalar": exponent}
 
 
+def _where(use: _Use) -> Attrs:
+    keys = ("mask", "value", "self") if use["mask"] else ("condition", "self", "other")
+    given = [use[key] for key in keys]
+    if any(x is None for x in given):
+        return _VARIANT
+    slots = use.call.operands
+    return {"operands": tuple(slots.index(x) if isinstance(x, Value) else float(x) for x in given)}
+
+
+def _compare(use: _Use) -> Attrs:
+    is_order = use.name in ("eq", "ne", "lt", "le", "gt", "ge")
+    return _arithmetic(use) | {"function": use.name} if is_order else _VARIANT
+
+
+def _logical(use: _Use) -> Attrs:
+    function = use.name.strip("_").rpartition("_")[2]
+    operands = use.call.operands
+    are_flags = all(x.dtype == torch.bool for x in operands)
+    is_plain = are_flags and len(operands) == {"not": 1, "and": 2, "or": 2}.get(function)
+    return {"function": function} if is_plain else _VARIANT
+
+
 def _clip(use: _Use) -> Attrs:
     low, high = clip_bounds(use.call.arguments)
     if isinstance(low, Value) or isinstance(high, Value):
@@ -314,6 +348,11 @@ _BY_OP: Mapping[str, Callable[[_Use], Attrs]] = {
     "pad": _pad,
     "resize": _resize,
     "pow": _power,
+    "where": _where,
+    "compare": _compare,
+    "logical": _logical,
+    "cast": lambda use: {"to": str(use.result.dtype).removeprefix("torch.")},
+    "cumsum": lambda use: _along_an_axis(use) if use.name == "cumsum" else _VARIANT,
     "clip": _clip,
     "elu": _elu,
     "gelu": lambda use: {"approximate": use["approximate"] or "none"},

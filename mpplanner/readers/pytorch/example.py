@@ -29,13 +29,14 @@ class Example:
     input_axes: Axes
     output_axes: tuple[int | None, ...] | None = None  # per returned tensor, where known
     notes: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()  # where the model is cut
 
     def to_json(self) -> Any:
         return {
             "arguments": _encode(self.arguments),
             "input_axes": dict(self.input_axes),
             "output_axes": self.output_axes,
-        }
+        } | ({"outputs": list(self.outputs)} if self.outputs else {})
 
     @classmethod
     def from_json(cls, data: Any, device: torch.device) -> Example:
@@ -126,7 +127,7 @@ def given_arguments(signature: Signature, request: Request, declared: Any) -> Gi
         name = (missing or known)[0]
         flag = f"{name}=" if len(signature.required) > 1 else ""
         raise ShapesNeededError(
-            f"The shape of input {name!r} is not known. Pass a batch as data_gen (--data), or "
+            f"The shape of input {name!r} is not known. Pass arrays as data_gen (--data), or "
             f"input_shapes={{{name!r}: (1, 3, 224, 224)}} (--input-shape {flag}1,3,224,224)."
         )
     return Given(arguments, guessed, "the input shapes given" if shapes else origin)

@@ -34,7 +34,7 @@ class Interpreter:
     trace: Trace
     inputs: list[Value]
     results: list[Any]  # the flattened return value: Values and plain values
-    updates: list[Value]  # new values of the model's state
+    updates: dict[Value, Value]  # each buffer that the model writes, with its new value
     ragged: Mapping[str, bool]  # each line whose sizes depend on the data: whether they are bounded
 
 
@@ -68,7 +68,8 @@ def walk(
         outputs = walker.run(program.graph_module, placeholders)
     pairs = list(zip(outputs, signature.output_specs, strict=True))
     results = [output for output, spec in pairs if spec.kind is OutputKind.USER_OUTPUT]
-    updates = [output for output, spec in pairs if spec.kind is OutputKind.BUFFER_MUTATION]
+    written = (pair for pair in pairs if pair[1].kind is OutputKind.BUFFER_MUTATION)
+    updates = {constants[spec.target or ""]: output for output, spec in written}
     return Interpreter(walker.trace, values_in(given), results, updates, walker.ragged)
 
 

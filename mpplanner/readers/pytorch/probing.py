@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mpplanner.errors import DataError, ModelError, MPPlannerError, first_line
 from mpplanner.readers.pytorch import source_location
@@ -23,6 +24,7 @@ from mpplanner.readers.pytorch.example import (
 )
 from mpplanner.simulation.data.binding import Signature
 from mpplanner.simulation.data.stacking import shape_advice
+from mpplanner.simulation.fast_products import onednn_products
 
 _MOST_TRIES = 16
 _ABOUT_THE_INPUT = re.compile("shape|size|dim|channel|type|expected|index", re.IGNORECASE)
@@ -71,13 +73,18 @@ class ModuleProber:
         return runs_alone
 
     def _run(self, arguments: Arguments) -> list[torch.Tensor] | None:
-        """The tensors that the model returns, with its buffers put back as they were."""
+        failures, result = len(self.errors), self.result(arguments)
+        tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        return tensors if len(self.errors) == failures else None
+
+    def result(self, arguments: Arguments) -> Any:
+        """What the model returns, with its buffers put back as they were. None if it fails."""
         positional, named = call_form(self.signature, map_arrays(arguments, lambda _, x: x.clone()))
         buffers = {name: buffer.clone() for name, buffer in self.model.named_buffers()}
         try:
-            with torch.no_grad():
+            with torch.no_grad(), onednn_products():
                 result = self.model(*positional.values(), **named)
-                return [x.clone() for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+                return tree_map_only(torch.Tensor, torch.clone, result)
         except Exception as error:
             self.errors.append(error)
             return None

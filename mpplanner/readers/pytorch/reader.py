@@ -32,6 +32,7 @@ from mpplanner.readers.pytorch.example import (
 from mpplanner.readers.pytorch.interpreter import identity, walk
 from mpplanner.readers.pytorch.probing import ModuleProber
 from mpplanner.readers.pytorch.sample_axes import divide
+from mpplanner.readers.pytorch.state_arguments import with_recorded_state, with_state_arguments
 from mpplanner.readers.source import Request
 from mpplanner.simulation.data.binding import Signature, leaves
 from mpplanner.simulation.program import Program
@@ -54,6 +55,10 @@ class TorchSource:
     @property
     def graph(self) -> Graph:
         return self.runnable.graph
+
+    @property
+    def cut(self) -> tuple[str, ...]:
+        return self.sample.outputs
 
     def program(self) -> Program:
         if any(tensor.is_meta for tensor in self.runnable.constants.values()):
@@ -104,8 +109,8 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     on_meta = any(parameter.is_meta for parameter in original.parameters())
     device = torch.device("meta" if on_meta else "cpu")
     if example is None:
-        given = given_arguments(signature, request, declared_batch(original))
         module = private_copy(original)
+        given = with_state_arguments(module, signature, request, declared_batch(original))
         kept = snapshot.of_module(original, module)
         moved = map_arrays(given.arguments, lambda _, x: x.to(device))
         sample = ModuleProber(module, signature, given.origin).example(moved, given.guessed)
@@ -113,7 +118,7 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
         module, sample = private_copy(original), Example.from_json(example, device)
         kept = snapshot.of_module(original, module)
     positional, named = call_form(signature, sample.arguments)
-    sample = replace(sample, arguments=positional | named)
+    sample = replace(sample, arguments=positional | named, outputs=request.outputs)
     program = without_aliased_writes(capture(module, signature, sample.arguments))
     held = held_tensors(program)
     runnable = _runnable(program, held, sample, original)
@@ -167,7 +172,8 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     recorded = exported.recorded_arguments(original)
     signature = exported.signature_of(recorded)
     if example is None:
-        given = given_arguments(signature, request, exported.traced_batch(recorded))
+        traced = exported.traced_batch(recorded)
+        given = given_arguments(signature, with_recorded_state(request, traced), traced)
     else:
         saved = Example.from_json(example, torch.device("cpu")).arguments
         given = Given(saved, frozenset(), "the plan")
@@ -176,7 +182,8 @@ def _read_exported(original: ExportedProgram, request: Request, example: Any) ->
     held = {name: copies[identity(tensor)] for name, tensor in held_tensors(program).items()}
     division = divide(program, held, recorded)
     arguments = exported.one_sample(recorded, given.arguments, division.input_axes, given.origin)
-    sample = Example(arguments, division.input_axes, division.output_axes, division.notes)
+    axes = division.input_axes, division.output_axes
+    sample = Example(arguments, *axes, division.notes, request.outputs)
     runnable = _runnable(program, held, sample, original, division.baked_batch)
     kept = snapshot.of_program(original, held)
     return TorchSource(signature, runnable, sample, program, held, None, kept, division.baked_batch)

@@ -26,6 +26,16 @@ CHANNELS_FIRST: Order = (0, 3, 1, 2)
 _OPSET, _IR_VERSION = 18, 9
 
 
+def real_values(entry: Table, values: np.ndarray) -> np.ndarray:
+    grid = entry.quantization
+    if "int" not in TYPES[entry.type] or not grid or not len(grid.scale):
+        return values.astype(np.float32)
+    axis = min(grid.quantized_dimension, values.ndim - 1)
+    shape = [-1 if each == axis else 1 for each in range(values.ndim)]
+    zeros = grid.zero_point.reshape(shape) if len(grid.zero_point) else 0
+    return np.asarray((values.astype(np.int64) - zeros) * grid.scale.reshape(shape), np.float32)
+
+
 class Floating:
     """The model under construction. `node` is the file's operator at hand, with its `options`."""
 
@@ -38,8 +48,16 @@ class Floating:
         self.nodes: list[onnx.NodeProto] = []
         self.stored: dict[str, np.ndarray] = {}
         self.folded: dict[str, np.ndarray] = {}
+        self.absorbed: set[str] = set()  # operators that an earlier one's rule has written
         self.held = {name: {self.natural(name): name} for name in graph.inputs}
+        self.states: dict[str, tuple[int, ...]] = {}  # the variables that are read, with shapes
+        self.written: dict[str, str] = {}  # what each variable holds by now
+        self.initial: dict[str, np.ndarray] = {}  # where that is not zero
         self._names = {*graph.tensors}
+
+    @property
+    def successors(self) -> dict[str, str]:
+        return {name: f"{name} (next)" for name in self.states}
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self.graph.tensors[name].shape
@@ -63,13 +81,13 @@ class Floating:
             raise self.refusal(f"{name!r} must be a dense constant")
         if not self.graph.tensors[name].is_real:
             return values.astype(np.int64)
-        if not self.graph.tensors[name].stored:
-            return values.astype(np.float32)
-        grid = entry.quantization
-        axis = min(grid.quantized_dimension, values.ndim - 1)
-        shape = [-1 if each == axis else 1 for each in range(values.ndim)]
-        zeros = grid.zero_point.reshape(shape) if len(grid.zero_point) else 0
-        return np.asarray((values.astype(np.int64) - zeros) * grid.scale.reshape(shape), np.float32)
+        return real_values(entry, values)
+
+    def state(self, name: str, shape: Sequence[int]) -> str:
+        """A variable's value at the start of the call."""
+        self.states[name] = tuple(shape)
+        self._names.add(name)
+        return name
 
     def constant(self, values: Any, name: str = "") -> str:
         """Equal values under one name are stored once."""
@@ -135,13 +153,24 @@ class Floating:
                 value = self.get(name, self.natural(name))
                 self.nodes.append(helper.make_node("Identity", [value], [name]))
         inputs, outputs = (
-            [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, self.shape(n)) for n in names]
+            [helper.make_tensor_value_info(n, self._type(n), self.shape(n)) for n in names]
             for names in (self.graph.inputs, dict.fromkeys(self.graph.outputs))
         )
+        for name, successor in self.successors.items():
+            self.nodes.append(helper.make_node("Identity", [self.written[name]], [successor]))
+            for ends, end in ((inputs, name), (outputs, successor)):
+                ends.append(
+                    helper.make_tensor_value_info(end, onnx.TensorProto.FLOAT, self.states[name])
+                )
         stored = [numpy_helper.from_array(values, name) for name, values in self.stored.items()]
         graph = helper.make_graph(self.nodes, self.graph.name, inputs, outputs, stored)
         opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+    def _type(self, name: str) -> int:
+        return int(
+            onnx.TensorProto.FLOAT if self.graph.tensors[name].is_real else onnx.TensorProto.INT64
+        )
 
     def _implied_activation(self, name: str) -> str:
         """A converter may drop a ReLU where the output's grid begins at zero anyway."""

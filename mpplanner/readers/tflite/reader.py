@@ -26,12 +26,14 @@ from mpplanner.errors import ModelError
 from mpplanner.graph.model import Graph
 from mpplanner.graph.packaged import PackagedGraph
 from mpplanner.readers.source import Request, Source
+from mpplanner.readers.tflite.cutting import cut_file
 from mpplanner.readers.tflite.translation import lower
 from mpplanner.simulation.data.binding import Signature
 
 if TYPE_CHECKING:
     import onnx
 
+    from mpplanner.readers.tflite.dequantize import Floating
     from mpplanner.simulation.program import Program
 
 
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
 class TFLiteSource:
     graph: Graph
     file: ModelFile
+    cut: tuple[str, ...] = ()  # `file` ends there already
 
     @property
     def signature(self) -> Signature:
@@ -53,17 +56,27 @@ class TFLiteSource:
     def in_float(self) -> Source:
         from mpplanner.readers.onnx import reader as onnx_reader
 
-        return replace(onnx_reader.read(self.float_model(), Request()), origin=self)
+        form = self._float_form()
+        source = onnx_reader.read(form.model(), Request())
+        shaped = {n: x.reshape(form.states[n]) for n, x in form.initial.items() if n in form.states}
+        graph = replace(source.graph, own_states=form.successors)
+        return replace(source, graph=graph, origin=self, initial=shaped, cut=self.cut)
 
     def original(self) -> TFLiteSource:
         return self
 
     def checked(self, request: Request) -> TFLiteSource:
-        """The file's shapes are fixed, so a request for others is refused."""
+        """Cut as is asked. The file's shapes are fixed, so a request for others is refused."""
         _check_shapes(self.graph, request)
-        return self
+        if request.outputs in ((), self.cut):
+            return self
+        part = from_bytes(cut_file(self.file, request.outputs), self.graph.name)
+        return replace(part, cut=request.outputs)
 
     def float_model(self) -> onnx.ModelProto:
+        return self._float_form().model()
+
+    def _float_form(self) -> Floating:
         from mpplanner.readers.tflite import to_onnx
 
         if any(node.source_op == NPU_OPERATOR for node in self.graph.nodes):
@@ -71,7 +84,7 @@ class TFLiteSource:
                 f"{self.graph.name} is already compiled by Vela, which hides its layers, so it can "
                 "only be sized. Pass the file that Vela was given."
             )
-        return to_onnx.float_model(self.file, self.graph)
+        return to_onnx.float_form(self.file, self.graph)
 
     def values(self, name: str) -> np.ndarray | None:
         """A quantized constant gives its integers."""
@@ -80,8 +93,8 @@ class TFLiteSource:
     def fingerprint(self) -> str:
         return hashlib.sha256(self.file.data).hexdigest()
 
-    def example(self) -> None:
-        return None
+    def example(self) -> dict[str, list[str]] | None:
+        return {"outputs": list(self.cut)} if self.cut else None
 
     @cached_property
     def _entries(self) -> dict[str, Table]:

@@ -10,29 +10,35 @@ from typing import Any
 import numpy as np
 import onnx
 
-from mpplanner.device.tflite import searchable
+from mpplanner.device.tflite import blocks, searchable
 from mpplanner.device.tflite.file import ModelFile, strided_spans
 from mpplanner.errors import ModelError
-from mpplanner.graph import layout
+from mpplanner.graph import geometry, layout
+from mpplanner.graph.cutting import cut_advice
 from mpplanner.graph.model import Graph
+from mpplanner.readers.tflite import variables
 from mpplanner.readers.tflite.dequantize import CHANNELS_FIRST, Floating, Order
+from mpplanner.readers.tflite.dilations import dilated_convolution
 
 Rule = Callable[[Floating], None]
 
 
-def float_model(file: ModelFile, graph: Graph) -> onnx.ModelProto:
+def float_form(file: ModelFile, graph: Graph) -> Floating:
     """Operators that only compute shapes are left out, since every shape is known."""
+    computing = searchable.on_data(graph)
     if faults := searchable.obstacles(graph):
+        unknown = (x for x in graph.nodes if x.name in computing and x.source_op not in _RULES)
         raise ModelError(
             f"A .tflite file with {', '.join(faults)} can be sized, but not searched. "
-            "Pass the ONNX or PyTorch model that it was made from."
+            f"Pass the ONNX or PyTorch model that it was made from.{cut_advice(graph, unknown)}"
         )
     model = Floating(file, graph)
     for node, operator in zip(graph.nodes, file.model.subgraphs[0].operators, strict=True):
         model.node, model.options = node, operator.options or SimpleNamespace()
-        if graph.tensors[node.outputs[0]].is_real:
+        is_computed = node.name in computing and node.name not in model.absorbed
+        if is_computed or node.source_op in variables.RULES:
             _RULES[node.source_op](model)
-    return model.model()
+    return model
 
 
 def _option(model: Floating, name: str, default: Any = 0) -> Any:
@@ -81,12 +87,135 @@ def _fully_connected(model: Floating) -> None:
     model.finish(result if len(shape) == 2 else model.reshaped(result, shape))
 
 
+def _operands(model: Floating) -> tuple[list[str], Order]:
+    """Of an op that works element by element, all in one order of axes."""
+    order = model.order(*model.node.inputs)
+    if len(order) < len(model.shape(model.node.outputs[0])):
+        order = model.natural(model.node.outputs[0])
+    return [model.get(name, order) for name in model.node.inputs], order
+
+
+def _number(model: Floating, value: float) -> str:
+    return model.constant(np.float32(value))
+
+
+def _power(exponent: float) -> Rule:
+    def rule(model: Floating) -> None:
+        inputs, order = _operands(model)
+        data = inputs[0] if len(inputs) == 1 else model.add("Sub", inputs)
+        model.finish(model.add("Pow", [data, _number(model, exponent)]), order)
+
+    return rule
+
+
+def _gelu(model: Floating) -> None:
+    """Written out, in the form that the ONNX reader takes for one op."""
+    (data,), order = _operands(model)
+
+    def by(op: str, value: str, number: float) -> str:
+        return model.add(op, [value, _number(model, number)])
+
+    if _option(model, "approximate"):
+        cubic = model.add("Add", [data, by("Mul", by("Pow", data, 3), 0.044715)])
+        gate = model.add("Tanh", [by("Mul", cubic, math.sqrt(2 / math.pi))])
+    else:
+        gate = model.add("Erf", [by("Div", data, math.sqrt(2))])
+    model.finish(by("Mul", model.add("Mul", [data, by("Add", gate, 1)]), 0.5), order)
+
+
+def _unit_rows(model: Floating) -> None:
+    (data,), order = _operands(model)
+    model.finish(model.add("LpNormalization", [data], axis=order.index(len(order) - 1)), order)
+
+
+def _select(model: Floating) -> None:
+    (condition, *outcomes), order = _operands(model)
+    flags = model.add("Cast", [condition], to=onnx.TensorProto.BOOL)
+    model.finish(model.add("Where", [flags, *outcomes]), order)
+
+
+def _fill(model: Floating) -> None:
+    node = model.node
+    value = model.values(node.inputs[1]) if node.source_op == "FILL" else 0
+    model.folded[node.outputs[0]] = np.full(model.shape(node.outputs[0]), value, np.float32)
+
+
+def _matmul(model: Floating) -> None:
+    inputs = []
+    for name, flag in zip(model.node.inputs, ("adj_x", "adj_y"), strict=True):
+        *stack, rows, columns = order = model.natural(name)
+        inputs.append(model.get(name, (*stack, columns, rows) if _option(model, flag) else order))
+    model.finish(model.add("MatMul", inputs))
+
+
+def _gather(model: Floating) -> None:
+    if _option(model, "batch_dims"):
+        raise model.refusal("it has indices for each of a batch")
+    inputs = [model.get(name, model.natural(name)) for name in model.node.inputs]
+    inputs = inputs if model.node.source_op == "GATHER" else inputs[::-1]
+    model.finish(model.add("Gather", inputs, axis=_option(model, "axis")))
+
+
+def _by_cells(model: Floating) -> None:
+    (source, setting), made = model.node.inputs, model.shape(model.node.outputs[0])
+    given = model.node.source_op, model.shape(source), made
+    if given[0] in ("BROADCAST_TO", "TILE") and source not in model.held:
+        model.folded[model.node.outputs[0]] = _repeated(model.values(source), made)
+        return
+    is_repeated = given[0] in ("BROADCAST_TO", "TILE")  # its setting may be worked out
+    cells = blocks.cells_of(
+        *given, vars(model.options), np.ones(0) if is_repeated else model.values(setting)
+    )
+    order = model.order(source) if len(given[1]) == len(made) else layout.natural(len(made))
+    value, lengths = model.get(source, order), ((1,) * len(made) + given[1])[-len(made) :]
+    for at, axis in enumerate(order):
+        if not np.array_equal(cells[axis], range(lengths[axis])):
+            value = model.add("Gather", [value, _integers(model, cells[axis])], axis=at)
+    model.finish(model.add("Identity", [value]), order)
+
+
+def _repeated(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    return np.tile(values, geometry.repeats(values.shape, shape))
+
+
+def _blocks(model: Floating) -> None:
+    node = model.node
+    if node.source_op == "SPACE_TO_BATCH_ND" and (found := dilated_convolution(model)):
+        model.node = found[0]
+        model.absorbed.update(each.name for each in found[1])
+        return _dilated(model)
+    source, settings = node.inputs[0], map(model.values, node.inputs[1:])
+    move = blocks.move_of(node.source_op, model.shape(source), vars(model.options), *settings)
+    value = model.get(source, model.natural(source))
+    if np.any(move.pads):
+        value = model.add("Pad", [value, _integers(model, np.transpose(move.pads).ravel())])
+    value = model.add("Transpose", [model.reshaped(value, move.factors)], perm=move.perm)
+    value = model.reshaped(value, move.shape)
+    if move.kept != move.shape:
+        ends = ([getattr(span, key) for span in move.spans] for key in ("start", "stop"))
+        value = model.add("Slice", [value, *(_integers(model, each) for each in ends)])
+    model.finish(value)
+
+
+def _dilated(model: Floating) -> None:
+    """A sequence gets a convolution of one axis."""
+    node = model.node
+    is_depthwise, is_sequence = node.attrs["depthwise"], len(model.shape(node.inputs[0])) == 3
+    weights = model.values(node.inputs[1]).transpose((3, 0, 1, 2) if is_depthwise else (0, 3, 1, 2))
+    order, dilations, pads = CHANNELS_FIRST, node.attrs["dilations"], node.attrs["pads"]
+    if is_sequence:
+        along = 0 if node.attrs["rows"] else 1
+        order, dilations, pads = (0, 2, 1), dilations[along : along + 1], pads[along::2]
+        weights = weights.reshape(*weights.shape[:2], -1)
+    inputs = [model.get(node.inputs[0], order), model.constant(weights, node.inputs[1])]
+    inputs += [model.constant(model.values(name), name) for name in node.inputs[2:] if name]
+    attrs = {"group": node.attrs["groups"], "dilations": dilations, "pads": pads}
+    model.finish(model.add("Conv", inputs, **attrs), order)
+
+
 def _pointwise(op: str) -> Rule:
     def rule(model: Floating) -> None:
-        order = model.order(*model.node.inputs)
-        if len(order) < len(model.shape(model.node.outputs[0])):
-            order = model.natural(model.node.outputs[0])
-        inputs = [model.get(name, order) for name in model.node.inputs]
+        inputs, order = _operands(model)
         attrs = {"alpha": float(_option(model, "alpha"))} if op == "LeakyRelu" else {}
         model.finish(model.add(op, inputs, **attrs), order)
 
@@ -128,6 +257,21 @@ def _concat(model: Floating) -> None:
     model.finish(model.add("Concat", inputs, axis=axis), order)
 
 
+def _pack(model: Floating) -> None:
+    node, shape = model.node, list(model.shape(model.node.outputs[0]))
+    axis = _option(model, "axis") % len(shape)
+    shape[axis] = 1
+    parts = [model.reshaped(model.get(name, model.natural(name)), shape) for name in node.inputs]
+    model.finish(model.add("Concat", parts, axis=axis))
+
+
+def _unpack(model: Floating) -> None:
+    source = model.node.inputs[0]
+    data, axis = model.get(source, model.natural(source)), _option(model, "axis")
+    for index in range(len(model.node.outputs)):
+        model.finish(model.add("Gather", [data, _integers(model, index)], axis=axis), output=index)
+
+
 def _pad(model: Floating) -> None:
     source, pads, *filler = model.node.inputs
     order = model.order(source)
@@ -159,8 +303,8 @@ def _reduction(op: str) -> Rule:
 
 
 def _sliced(model: Floating, spans: Sequence[range], order: Order) -> str:
-    if any(span.step < 0 for span in spans):
-        raise model.refusal("it runs backwards")
+    # Backwards, a stop of -1 lies before the first cell, and ONNX would count it from the end.
+    spans = [range(x.start, x.stop if x.stop >= 0 else -(2**62), x.step) for x in spans]
     columns = [[getattr(spans[a], key) for a in order] for key in ("start", "stop", "step")]
     columns.insert(2, list(range(len(order))))
     data = model.get(model.node.inputs[0], order)
@@ -178,7 +322,7 @@ def _strided_slice(model: Floating) -> None:
     source, *settings = model.node.inputs
     spans = strided_spans(model.shape(source), vars(model.options), *map(model.values, settings))
     if spans is None:
-        raise model.refusal("it has an ellipsis, a new axis or an offset")
+        raise model.refusal("its ends are offsets")
     order = model.order(source)
     _finish_as_declared(model, _sliced(model, spans, order), order, list(map(len, spans)))
 
@@ -220,6 +364,8 @@ def _softmax(model: Floating) -> None:
 
 _POINTWISE = {
     **{name.upper(): name for name in ("Add", "Sub", "Mul", "Div", "Tanh", "Abs", "Exp", "Neg")},
+    **{name.upper(): name for name in ("Sqrt", "Pow", "Log", "Sin", "Cos")},
+    "ADD_N": "Sum",
     "MAXIMUM": "Max",
     "MINIMUM": "Min",
     "LOGISTIC": "Sigmoid",
@@ -244,10 +390,25 @@ _RULES: Mapping[str, Rule] = {
     **dict.fromkeys(("PAD", "PADV2"), _pad),
     "MEAN": _reduction("ReduceMean"),
     "SUM": _reduction("ReduceSum"),
+    "REDUCE_MAX": _reduction("ReduceMax"),
+    "REDUCE_MIN": _reduction("ReduceMin"),
+    "RSQRT": _power(-0.5),
+    **dict.fromkeys(("SQUARE", "SQUARED_DIFFERENCE"), _power(2)),
+    "GELU": _gelu,
+    "L2_NORMALIZATION": _unit_rows,
+    "SELECT_V2": _select,
+    **dict.fromkeys(("FILL", "ZEROS_LIKE"), _fill),
+    "BATCH_MATMUL": _matmul,
+    **dict.fromkeys(("GATHER", "EMBEDDING_LOOKUP"), _gather),
+    **dict.fromkeys(blocks.BY_CELLS, _by_cells),
+    **dict.fromkeys(blocks.MOVES, _blocks),
+    "PACK": _pack,
+    "UNPACK": _unpack,
     "SLICE": _slice,
     "STRIDED_SLICE": _strided_slice,
     **dict.fromkeys(("SPLIT", "SPLIT_V"), _split),
     "RESIZE_BILINEAR": _resize("linear"),
     "RESIZE_NEAREST_NEIGHBOR": _resize("nearest"),
     **dict.fromkeys(("SOFTMAX", "LOG_SOFTMAX"), _softmax),
+    **variables.RULES,
 }

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from flatbuffers import flexbuffers
+
 from mpplanner.device.tflite.file import ModelFile, Table, called_subgraphs, tensors_by_name
 from mpplanner.device.tflite.flatbuffer import MalformedError
+from mpplanner.device.tflite.variables import successor_of, with_successors
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph, Kind, Node, Parameter, Stored, Tensor
 from mpplanner.hardware.tflite_names import TYPES
@@ -23,8 +27,9 @@ def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Gra
     names = list(entries)
     written = {index for operator in subgraph.operators for index in operator.outputs}
     read = {index for operator in subgraph.operators for index in operator.inputs}
-    computed = written | set(subgraph.inputs)
-    used = computed | read | set(subgraph.outputs)
+    overwritten = {index for index in written if subgraph.tensors[index].is_variable}
+    computed = written - overwritten | set(subgraph.inputs)
+    used = computed | written | read | set(subgraph.outputs)
     tensors = {
         names[index]: _tensor(file, entry, names[index], index in computed)
         for index, entry in enumerate(subgraph.tensors)
@@ -34,13 +39,17 @@ def lower(file: ModelFile, subgraph: Table, callees: Mapping[int, Graph]) -> Gra
         _node(file, operator, position, names, tensors, entries, callees)
         for position, operator in enumerate(subgraph.operators)
     )
+    states = {successor_of(names[index]): names[index] for index in sorted(overwritten)}
+    tensors |= {x: replace(tensors[y], name=x, kind=Kind.ACTIVATION) for x, y in states.items()}
+    nodes = tuple(with_successors(nodes, states.values()))
     effects = (n.outputs[0] for n in nodes if n.outputs[0] not in tensors)
     tensors |= {name: Tensor(name, (0,), dtype="int32") for name in effects}
     graph = Graph(
         tensors | _variables(subgraph, nodes, tensors),
         nodes,
         tuple(dict.fromkeys(names[index] for index in subgraph.inputs)),
-        tuple(names[index] for index in subgraph.outputs),
+        tuple(successor_of(names[x]) if x in overwritten else names[x] for x in subgraph.outputs),
+        states=states,
     )
     _check_order(graph)
     constants = (t for t in tensors.values() if t.kind is Kind.CONSTANT)
@@ -97,10 +106,19 @@ def _node(
     if outputs:
         given = [entries.get(each) for each in inputs]
         attrs |= facts(file, source_op, attrs.get("activation", ""), given, entries[outputs[0]])
+    if source_op == "SignalDelay":
+        attrs["delay"] = _delay(operator)
     called = called_subgraphs(operator)
     if called:
         attrs |= _inside(callees[index] for index in called)
     return Node(name, row.op, tuple(inputs), outputs or (f"({name})",), attrs, source_op)
+
+
+def _delay(operator: Table) -> int:
+    try:
+        return int(flexbuffers.Loads(operator.custom_options.tobytes())["delay_length"])
+    except (LookupError, TypeError, ValueError, struct.error):
+        raise MalformedError("one of its SignalDelay operators states no delay_length") from None
 
 
 def _inside(graphs: Iterable[Graph]) -> dict[str, int]:

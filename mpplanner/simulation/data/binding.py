@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,9 +11,11 @@ import numpy as np
 from mpplanner.errors import DataError
 
 INPUT_KEYS = ("x", "X", "images", "inputs", "features", "data")  # for a model's sole input
+NAME_STATE = "If an input is state, name it with --state OUTPUT=INPUT (states= in Python)."
 LABEL_KEYS = ("y", "Y", "labels", "label", "targets", "target")
 # Of the batches that one comes among. "listed" ones are few or in memory, so all can be read.
 Order = Literal["listed", "shuffled", "unknown"]
+Part = Literal["calibration", "held_out", "scoring"]
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,23 @@ class Signature:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where samples come from, if mpplanner has cut them from files or made them up."""
+
+    description: str = ""
+    is_synthetic: bool = False
+    classes: Mapping[int, str] = field(default_factory=dict, hash=False)  # as the files name them
+
+
+@dataclass(frozen=True)
 class Batch:
     """Arguments by name, which may be nested and may include plain values, and any labels."""
 
     arguments: Mapping[str, Any]
     labels: Any = None
     order: Order = "unknown"
+    parts: Sequence[Part] = ()  # for each sample, if they may not be dealt out at random
+    origin: Origin = field(default_factory=Origin)
 
 
 def is_array(value: Any) -> bool:
@@ -76,7 +89,8 @@ def bind(batch: Any, signature: Signature, where: str) -> Batch:
     if len(items) < len(wanted):
         raise DataError(
             f"{where} has {len(items)} item(s), but the model needs {len(wanted)}: "
-            f"{', '.join(wanted)}. Give each batch as a tuple in that order, or as a mapping."
+            f"{', '.join(wanted)}. Give each batch as a tuple in that order, or as a mapping. "
+            + NAME_STATE
         )
     labels = items[len(wanted)] if len(items) > len(wanted) else None
     return Batch(dict(zip(wanted, items, strict=False)), labels)
@@ -96,6 +110,10 @@ def _bind_named(batch: Mapping[str, Any], signature: Signature, where: str) -> B
         raise DataError(
             f"{where} has the keys {', '.join(map(repr, batch)) or '(none)'}, but the model needs "
             f"{', '.join(map(repr, missing or wanted))}. Name the arrays after the model's inputs"
-            + (", or call the input 'x' and the labels 'y'." if len(wanted) == 1 else ".")
+            + (
+                ", or call the input 'x' and the labels 'y'."
+                if len(wanted) == 1
+                else f". {NAME_STATE}"
+            )
         )
     return Batch(arguments, labels)

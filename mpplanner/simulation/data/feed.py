@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import numbers
 import os
@@ -13,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from mpplanner.errors import DataError
-from mpplanner.simulation.data.binding import Batch, Order, Signature, bind, is_array
+from mpplanner.simulation.data.binding import Batch, Order, Origin, Signature, bind, is_array
+from mpplanner.simulation.data.files import Files
+from mpplanner.simulation.synthetic.settings import SYNTHETIC, Synthetic
 
 _PIECE_ELEMENTS = 2**23
 
@@ -32,7 +35,13 @@ class Feed:
     """Reads `data_gen` once. Looking at the first batch does not use it up."""
 
     def __init__(self, data_gen: Any, most_samples: int | None = None) -> None:
-        if data_gen is not None and not callable(data_gen):
+        if isinstance(data_gen, str) and data_gen == SYNTHETIC:
+            data_gen = Synthetic()
+        # Data that becomes samples only once the model has been read, which then sets `make`.
+        self.recipe = data_gen if isinstance(data_gen, Files | Synthetic) else None
+        self.make: Callable[[int | None], list[Batch]] | None = None
+        self._made: list[Batch] = []
+        if data_gen is not None and self.recipe is None and not callable(data_gen):
             _check_kind(data_gen)  # now, since a model that carries its shapes never reads it
         self._data_gen, self._most_samples = data_gen, most_samples
         self._rest: Iterator[tuple[str, Any]] | None = None
@@ -43,6 +52,10 @@ class Feed:
     def first_batch(self, signature: Signature) -> Batch | None:
         if self._data_gen is None:
             return None
+        if self.recipe is not None:
+            if not self._made and self.make is not None:
+                self._made = self.make(self._most_samples)
+            return next(iter(self._made), None)
         self._start(signature)
         where, batch = self._first[0]
         return bind(batch, signature, where.capitalize())
@@ -51,6 +64,11 @@ class Feed:
         """Each batch, after the words that name it in an error."""
         if self._data_gen is None:
             raise DataError("Calibration needs data. Pass some typical inputs as data_gen.")
+        if self.recipe is not None:
+            assert self.make is not None
+            self.first_batch(signature)
+            yield from (("the samples", batch) for batch in self._made)
+            return
         for index, (where, batch) in enumerate(
             itertools.chain(self._first, self._start(signature))
         ):
@@ -58,6 +76,19 @@ class Feed:
             if not index:
                 self.check(bound)
             yield where, replace(bound, order=self._order)
+
+    @property
+    def origin(self) -> Origin:
+        """Known once a batch has been read."""
+        return self._made[0].origin if self._made else Origin()
+
+    def unthinned(self) -> Feed:
+        """The same data with no rows left out, for a model to which their order matters."""
+        if isinstance(self._data_gen, Iterator) or self.recipe is not None:
+            return self
+        feed = copy.copy(self)
+        feed._most_samples, feed._rest, feed._first = None, None, []
+        return feed
 
     def _start(self, signature: Signature) -> Iterator[tuple[str, Any]]:
         if self._rest is None:
@@ -111,8 +142,8 @@ def _check_kind(data: Any) -> None:
     if isinstance(data, str | bytes | os.PathLike) or is_target or not is_listed:
         raise DataError(
             f"data_gen gives a {type(data).__name__}. Pass an array or tensor of samples, an "
-            "iterable of batches, or a function that returns one. A target goes in tpc=, and a "
-            "budget in target_ru=."
+            "iterable of batches, a function that returns one, mpplanner.Files(path), or "
+            "'synthetic'. A target goes in tpc=, and a budget in target_ru=."
         )
 
 

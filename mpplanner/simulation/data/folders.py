@@ -1,19 +1,19 @@
-"""The pictures under a folder, and what its subfolders say about their classes."""
+"""The files under a folder, and what its subfolders say about their classes."""
 
 from __future__ import annotations
 
 import random
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mpplanner.errors import DataError, first_few
 from mpplanner.simulation.data.labels import Unusable
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 # What archivers, file servers and Windows leave among people's files.
-_HIDDEN = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN")
+_HIDDEN = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|Thumbs\.db|desktop\.ini")
 _SPLIT = re.compile(
     r"(.*[ _-])?(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval|calib(ration)?)(\d*|[ _-].*)",
     re.IGNORECASE,
@@ -25,28 +25,38 @@ Place = tuple[str, ...]  # a folder's path from the top
 
 @dataclass(frozen=True)
 class Folder:
-    """`pictures` are in a fixed shuffled order, so that the first few are not of one class."""
+    """`files` are in a fixed shuffled order, so that the first few are not of one class."""
 
     path: Path
-    pictures: tuple[Path, ...]
+    files: tuple[Path, ...]
     subfolders: tuple[Place, ...]  # empty ones too
 
     @classmethod
     def read(cls, path: Path) -> Folder:
+        """Its pictures."""
+        folder = cls.of_all(path).where(is_picture)
+        if not folder.files:
+            raise DataError(f"{path} holds no pictures ({', '.join(PICTURES)}). Check the path.")
+        return folder
+
+    @classmethod
+    def of_all(cls, path: Path) -> Folder:
+        """Its files of any kind, until `where` chooses and shuffles them."""
         found = list(_walk(path, frozenset()))
-        pictures = [each for each, is_folder in found if not is_folder]
-        if not pictures:
-            raise DataError(f"{path} holds no pictures ({', '.join(_SUFFIXES)}). Check the path.")
-        random.Random(0).shuffle(pictures)
         places = (each.relative_to(path).parts for each, is_folder in found if is_folder)
-        return cls(path, tuple(pictures), tuple(places))
+        return cls(path, tuple(each for each, is_folder in found if not is_folder), tuple(places))
+
+    def where(self, is_wanted: Callable[[Path], bool]) -> Folder:
+        files = sorted(filter(is_wanted, self.files))
+        random.Random(0).shuffle(files)
+        return replace(self, files=tuple(files))
 
     def labellings(self, classes: int) -> list[list[int]] | Unusable:
-        """Each way to number the pictures for a model of that many classes, the likeliest first.
+        """Each way to number the files for a model of that many classes, the likeliest first.
 
         There is none if the subfolders do not stand for classes.
         """
-        places = [picture.relative_to(self.path).parts[:-1] for picture in self.pictures]
+        places = [file.relative_to(self.path).parts[:-1] for file in self.files]
         found: list[list[int]] = []
         refusal = None
         for depth in range(max(map(len, places))):
@@ -56,13 +66,13 @@ class Folder:
                 continue
             if None in names:
                 refusal = refusal or Unusable(
-                    f"{self.pictures[names.index(None)]} is in no class folder. "
+                    f"{self.files[names.index(None)]} is in no class folder. "
                     "Move it into one, or away."
                 )
                 break
             above = {place[:depth] for place in places}
             every = {x[-1] for x in self.subfolders if x[:-1] in above}
-            found += ([x[str(name)] for name in names] for x in _numberings(filled, every, classes))
+            found += ([x[str(name)] for name in names] for x in numberings(filled, every, classes))
             refusal = refusal or Unusable(
                 f"{self.path} has {len(every)} class folders ({first_few(sorted(every))}), but "
                 f"the model has {classes} classes. Give each class a folder, even an empty one, "
@@ -71,21 +81,25 @@ class Folder:
         return found or refusal or []
 
 
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURES
+
+
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[tuple[Path, bool]]:
-    """Pictures, and folders with True. Links are followed, unless they lead in a circle."""
+    """Files, and folders with True. Links are followed, unless they lead in a circle."""
     above |= {folder.resolve()}
     for path in sorted(x for x in folder.iterdir() if not _HIDDEN.fullmatch(x.name)):
         if path.is_dir():
             if not any(each.is_relative_to(path.resolve()) for each in above):
                 yield path, True
                 yield from _walk(path, above)
-        elif path.suffix.lower() in _SUFFIXES:
-            yield path, False
         elif not path.suffix and not path.exists():
             raise DataError(f"{path} is a link that leads nowhere. Repair it, or remove it.")
+        elif path.is_file() or not path.exists():  # a pipe would never end
+            yield path, False
 
 
-def _numberings(filled: set[str], every: set[str], classes: int) -> list[dict[str, int]]:
+def numberings(filled: set[str], every: set[str], classes: int) -> list[dict[str, int]]:
     """By the numbers in the names, from 0 or 1; or by rank, if there is a folder per class."""
     found = []
     numbers = {name: int(match[1]) for name in filled if (match := _NUMBERED.fullmatch(name))}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +35,7 @@ def class_labels(
         return [None] * count
     if isinstance(labels, Unusable):
         return labels
-    classes = _classes(_as_array(labels), count)
+    classes = _classes(as_array(labels), count)
     outputs = [graph.tensors[name] for name in graph.outputs]
     if classes is not None and len(classes) != count:
         rows = {x.elements // x.shape[-1] for x in outputs if x.shape and x.elements}
@@ -50,14 +51,19 @@ def class_labels(
             return [int(value) for value in classes]
     return Unusable(
         "They are not one of the model's classes for each sample, as a number from 0 or one-hot. "
-        "For another metric, pass evaluate=."
+        "For another metric, pass evaluate= (--metric)."
     )
 
 
-def mismatch(labels: np.ndarray, answers: np.ndarray) -> Unusable | None:
+def mismatch(
+    labels: np.ndarray,
+    answers: np.ndarray,
+    model: str = "The float model",
+    names: Mapping[int, str] | None = None,
+) -> Unusable | None:
     """Why the float model's answers show that accuracy on these labels would mean nothing."""
     count, accuracy = len(labels), float(np.mean(labels == answers))
-    if renumbered := _renumbered(labels, answers, accuracy):
+    if renumbered := _renumbered(labels, answers, accuracy, model, names or {}):
         return renumbered
     classes = int(max(labels.max(), answers.max())) + 1
     given, found = (np.bincount(x, minlength=classes) / count for x in (labels, answers))
@@ -72,13 +78,15 @@ def mismatch(labels: np.ndarray, answers: np.ndarray) -> Unusable | None:
         if kappa >= _SURE_KAPPA or (kappa >= _LEAST_KAPPA and is_significant):
             return None
     return Unusable(
-        f"The float model gets {accuracy:.0%} of {count} right, which cannot be told from chance. "
+        f"{model} gets {accuracy:.0%} of {count} right, which cannot be told from chance. "
         "Check that the classes are numbered as in training, that the samples are real values "
         "preprocessed as in training, and that the model has its trained weights."
     )
 
 
-def _renumbered(labels: np.ndarray, answers: np.ndarray, accuracy: float) -> Unusable | None:
+def _renumbered(
+    labels: np.ndarray, answers: np.ndarray, accuracy: float, model: str, names: Mapping[int, str]
+) -> Unusable | None:
     """Classes in another order leave a few in their places, and so can be well above chance."""
     usual = {int(x): int(np.bincount(answers[labels == x]).argmax()) for x in np.unique(labels)}
     if not 1 < len(set(usual.values())) == len(usual) <= len(labels) / _SAMPLES_PER_CLASS:
@@ -87,19 +95,23 @@ def _renumbered(labels: np.ndarray, answers: np.ndarray, accuracy: float) -> Unu
     if better < max(accuracy + _RENUMBERING_GAIN, 3 / 4):
         return None
     label, answer = next(pair for pair in usual.items() if pair[0] != pair[1])
+    advice = "Number the classes as in training, or name them in that order with --classes."
+    if sorted(names) == sorted(usual) == sorted(usual.values()) == [*range(len(usual))]:
+        order = ",".join(names[x] for x in sorted(usual, key=usual.__getitem__))
+        advice = f"If that is the order of its training, give --classes {shlex.quote(order)}."
     return Unusable(
-        f"The float model numbers its classes in another way: it answers {answer} for the label "
+        f"{model} numbers its classes in another way: it answers {answer} for the label "
         f"{label}, and gets {accuracy:.0%} right where another order would give {better:.0%}. "
-        "Number the classes as in training."
+        + advice
     )
 
 
-def _as_array(labels: object) -> np.ndarray | None:
+def as_array(labels: object) -> np.ndarray | None:
     if is_array(labels) or isinstance(labels, numbers.Real | np.generic):
         return to_numpy(labels)
     if not isinstance(labels, list | tuple):
         return None
-    items = [_as_array(item) for item in labels]
+    items = [as_array(item) for item in labels]
     alike = [x for x in items if x is not None and x.shape == np.shape(items[0])]  # type: ignore[arg-type]
     return np.array(alike) if len(alike) == len(items) else None
 

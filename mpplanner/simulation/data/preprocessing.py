@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from mpplanner.errors import DataError
+from mpplanner.errors import ArgumentError, DataError
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Normalization:
     scale: float = 1.0
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+
+    @classmethod
+    def of(
+        cls, scale: float, mean: float | Sequence[float], std: float | Sequence[float]
+    ) -> Normalization:
+        means, stds = (tuple(np.ravel(x).astype(float).tolist()) for x in (mean, std))
+        if 0 in stds:
+            raise ArgumentError("std may not hold a zero.")
+        return cls(float(scale), means, stds)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         if self == Normalization() or batch.dtype.kind not in "biuf":  # the model refuses those

@@ -8,7 +8,7 @@ import random
 import tempfile
 import weakref
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from mpplanner._util import cautions
 from mpplanner.errors import DataError
 from mpplanner.graph.masks import find_masks
 from mpplanner.graph.model import Graph
-from mpplanner.simulation.data.binding import Batch, is_array, leaves, to_numpy
+from mpplanner.simulation.data.binding import Batch, Origin, is_array, leaves, to_numpy
 from mpplanner.simulation.data.labels import Unusable, class_labels
 from mpplanner.simulation.data.order import LabelOrder
+from mpplanner.simulation.data.real_labels import real_labels, stacked
 from mpplanner.simulation.data.stacking import stack_inputs
 
 Stacks = dict[str, np.ndarray]
@@ -31,6 +32,7 @@ class SampleStore:
 
     def __init__(self) -> None:
         self.labels: list[int | None] = []
+        self.real_labels: list[np.ndarray | None] = []  # where the labels are no classes
         self.digests: list[bytes] = []
         self._layout: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
@@ -50,6 +52,7 @@ class SampleStore:
         self._file.write(content)
         self.digests[row : row + 1] = [hashlib.sha256(content).digest()]
         self.labels[row : row + 1] = [label]
+        self.real_labels[row : row + 1] = [None]
 
     def insert(self, row: int, sample: Mapping[str, np.ndarray], label: int | None) -> None:
         """Add a sample in the place of another, which goes to the end."""
@@ -84,6 +87,7 @@ class Samples:
     held_out: SampleStore
     unusable: Unusable | None = None  # why the labels that came with them were dropped
     is_prefix: bool = False  # of data in an unknown order, which may go on
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def stores(self) -> tuple[SampleStore, ...]:
@@ -111,7 +115,7 @@ class Samples:
         """Tells the user why."""
         cautions.warn(f"The labels are not used, so no accuracy is measured. {unusable.cause}")
         for store in self.stores:
-            store.labels = [None] * len(store)
+            store.labels, store.real_labels = [None] * len(store), [None] * len(store)
         return replace(self, unusable=unusable)
 
 
@@ -124,6 +128,7 @@ def collect(batches: Iterable[tuple[str, Batch]], graph: Graph, most: int, seed:
     calibration, scoring, held_out = SampleStore(), SampleStore(), SampleStore()
     shuffler, order, masks = random.Random(seed), LabelOrder(), find_masks(graph)
     stores = _dealt([calibration, held_out, scoring, calibration], shuffler)
+    parts = {"calibration": calibration, "scoring": scoring, "held_out": held_out}
     places: list[tuple[SampleStore, int]] = []
     count, unusable, is_prefix = 0, None, False
     for where, batch in batches:
@@ -132,15 +137,17 @@ def collect(batches: Iterable[tuple[str, Batch]], graph: Graph, most: int, seed:
         if not length:
             raise DataError(f"{where.capitalize()} is empty. Give it at least one sample.")
         labels = class_labels(batch.labels, length, graph, where)
+        reals = real_labels(batch.labels, length, graph)
         if isinstance(labels, Unusable):
             unusable, labels = labels, [None] * length
         for row, label in enumerate(labels):
             if count < most:
-                store = next(stores)
+                store = parts[batch.parts[row]] if batch.parts else next(stores)
                 places.append((store, len(store)))
             if (place := count if count < most else shuffler.randrange(count + 1)) < most:
                 store, slot = places[place]
                 store.put(slot, {name: stack[row] for name, stack in stacks.items()}, label)
+                store.real_labels[slot] = reals[row]
             count += 1
         order.add(labels, sum(stack.nbytes for stack in stacks.values()))
         if count >= most and batch.order != "listed":
@@ -150,7 +157,15 @@ def collect(batches: Iterable[tuple[str, Batch]], graph: Graph, most: int, seed:
     samples = Samples(
         calibration, scoring or calibration, held_out or calibration, is_prefix=is_prefix
     )
-    return samples if unusable is None else samples.without_labels(unusable)
+    is_real = stacked([x for store in samples.stores for x in store.real_labels]) is not None
+    if unusable is not None and not is_real:
+        return samples.without_labels(unusable)
+    for store in samples.stores:
+        if unusable is None:
+            store.real_labels = [None] * len(store)
+        else:
+            store.labels = [None] * len(store)
+    return samples
 
 
 def _stacks(graph: Graph, batch: Batch, where: str, masks: Container[str]) -> Stacks:

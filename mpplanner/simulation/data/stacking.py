@@ -72,7 +72,7 @@ def shape_advice(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
             if tuple(given[axis] for axis in order[1:]) == shape[1:]:
                 return f"The axes are in another order: transpose the data to the axes {order}."
         return "The axes are in another order: transpose the data."
-    if [n for n in given[1:] if n != 1] == [n for n in shape[1:] if n != 1]:
+    if [n for n in shape[1:] if n != 1] in ([n for n in x if n != 1] for x in (given, given[1:])):
         return "Reshape the data: only axes of length 1 differ."
     if len(given) == len(shape) == 4:
         for axis, sides in ((1, slice(2, 4)), (3, slice(1, 3))):

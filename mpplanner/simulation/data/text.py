@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ import numpy as np
 
 from mpplanner._util import cautions
 from mpplanner.errors import DataError
+from mpplanner.simulation.data.cells import TOTALS, number
+from mpplanner.simulation.data.decoding import read_text
 
 SUFFIXES = (".txt", ".tsv", ".csv")
 _TEXT_COLUMNS = ("sentence", "text")
 _DELIMITERS = ",\t;|"
-_CLASS_NUMBER = re.compile(r"(\d+)([.,]0*)?")  # a spreadsheet may write 1.0
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 Tokenizer = Callable[..., Any]  # called as those of the transformers package are
@@ -25,7 +27,7 @@ Tokenizer = Callable[..., Any]  # called as those of the transformers package ar
 
 def windows(path: Path, tokenizer: Tokenizer, length: int) -> dict[str, np.ndarray]:
     """Running text, cut into full windows of `length` tokens."""
-    text = _read(path) if path.suffix.lower() == ".txt" else "\n".join(_rows(path)[0])
+    text = read_text(path) if path.suffix.lower() == ".txt" else "\n".join(_rows(path)[0])
     tokens = tokenizer(text, verbose=False)["input_ids"]
     if len(tokens) < length:
         raise DataError(
@@ -40,35 +42,44 @@ def sentences(path: Path, tokenizer: Tokenizer, length: int) -> dict[str, np.nda
     texts, labels = _rows(path)
     encoded = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
     arrays = {name: np.array(encoded[name]) for name in ("input_ids", "attention_mask")}
-    if others := [label for label in labels if not _CLASS_NUMBER.fullmatch(label)]:
+    if others := [label for label in labels if _class_number(label) is None]:
         cautions.warn(
             f"{path} has the label {others[0]!r}, so no accuracy is measured. "
             "Give every row its class as a number from 0."
         )
     elif labels:
-        arrays["labels"] = np.array([int(re.split("[.,]", label)[0]) for label in labels])
+        arrays["labels"] = np.array([_class_number(label) for label in labels])
     return arrays
 
 
+def _class_number(label: str) -> int | None:
+    """A spreadsheet may write 1.0 or 1E+00."""
+    value = number(label.replace(",", "."), ".")
+    return int(value) if value is not None and 0 <= value < 2**31 and not value % 1 else None
+
+
 def _rows(path: Path) -> tuple[list[str], list[str]]:
-    text, suffix = _read(path), path.suffix.lower()
-    if suffix == ".txt":
+    text = unicodedata.normalize("NFC", read_text(path)).replace("\u00a0", " ")
+    text = re.sub(r"\A```\w*(\n.*)\n```\s*\Z", r"\1", text, flags=re.DOTALL)  # a code fence
+    if path.suffix.lower() == ".txt":
         return [line.strip() for line in text.split("\n") if line.strip()], []
     start, delimiter, header = _header(path, lines := text.split("\n"))
     column = next(header.index(name) for name in _TEXT_COLUMNS if name in header)
     texts, labels = [], []
-    for number, cells in _cells(path, lines, start + 1, delimiter):
+    for line, cells in _cells(path, lines, start + 1, delimiter):
         if len(header) == 1:  # so a delimiter is part of the text
             cells = [delimiter.join(cells)]
         cells = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
         if any(cells[len(header) :]):
             raise DataError(
-                f"Line {number} of {path} has more cells than its header. Take {delimiter!r} out "
+                f"Line {line} of {path} has more cells than its header. Take {delimiter!r} out "
                 "of its text, or save the table with every cell in quotes."
             )
         if cells[column] and [cell.lower() for cell in cells] != header:
             texts.append(cells[column])
             labels += [cells[header.index("label")]] if "label" in header else []
+    if labels[1:] and TOTALS.fullmatch(texts[-1]):
+        del texts[-1], labels[-1]
     if not texts:
         raise DataError(f"{path} has a header, but no rows below it. Give it some typical text.")
     return texts, labels
@@ -108,14 +119,3 @@ def _cells(
 
 def _unquoted(cell: str) -> str:
     return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
-
-
-def _read(path: Path) -> str:
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise DataError(f"{path} cannot be read as text ({error}). Save it as UTF-8.") from error
-    if not text.strip():
-        raise DataError(f"{path} is empty. Give it some typical text.")
-    return re.sub(r"\r\n?", "\n", text)

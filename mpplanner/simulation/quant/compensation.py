@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 import torch
 
+from mpplanner.simulation.fast_products import small_products
 from mpplanner.simulation.quant.covariance import Covariance
 
-_BLOCK = 32
+_BLOCK = 32  # columns that are rounded one by one, between matrix products
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,23 @@ class Targets:
     most: torch.Tensor
 
 
-def compensated_steps(targets: Targets, covariance: Covariance) -> torch.Tensor:
+@dataclass(frozen=True, eq=False)
+class Feedback:
+    """A covariance, with the `_shares` of both its factors."""
+
+    covariance: Covariance
+    taps: tuple[torch.Tensor, torch.Tensor]
+    channels: tuple[torch.Tensor, torch.Tensor]
+
+    @classmethod
+    def of(cls, covariance: Covariance) -> Feedback:
+        return cls(covariance, _shares(covariance.taps), _shares(covariance.channels))
+
+
+@torch.inference_mode()  # most of the time goes in calling small ops, which is cheaper so
+def compensated_steps(targets: Targets, feedback: Feedback) -> torch.Tensor:
     """Each weight's steps from zero, as (groups, outputs, columns)."""
-    tap_order, tap_shares = _feedback(covariance.taps)
-    channel_order, channel_shares = _feedback(covariance.channels)
+    (tap_order, tap_shares), (channel_order, channel_shares) = feedback.taps, feedback.channels
     order = (tap_order[:, None] * len(channel_order) + channel_order).flatten()
 
     def by_tap(matrix: torch.Tensor) -> torch.Tensor:
@@ -39,18 +53,35 @@ def compensated_steps(targets: Targets, covariance: Covariance) -> torch.Tensor:
         columns = columns.index_select(1, order) if whole else columns.expand(-1, len(order), -1)
         return columns.unflatten(1, (len(tap_order), -1))
 
-    weight, scale, fewest, most = map(by_tap, vars(targets).values())
-    steps, error = torch.empty_like(weight), torch.zeros_like(weight)
+    weight, *grids = map(by_tap, vars(targets).values())
+    steps, error = weight.clone(), torch.empty_like(weight)
+    sweep = _Sweep(channel_shares, weight.shape[3])
     for tap in reversed(range(len(tap_order))):
-        # Under a Kronecker product, the error of the taps already done just moves this tap's goal.
-        carried = tap_shares[:, tap : tap + 1, tap + 1 :] @ error[:, tap + 1 :].flatten(2)
-        goal = weight[:, tap] + carried.view_as(weight[:, tap])
-        steps[:, tap] = _sweep(goal, scale[:, tap], fewest[:, tap], most[:, tap], channel_shares)
-        torch.addcmul(weight[:, tap], steps[:, tap], scale[:, tap], value=-1, out=error[:, tap])
+        goal, exact = steps[:, tap], weight[:, tap]
+        if tap + 1 < len(tap_order):
+            # Under a Kronecker product, the error of the taps already done moves this tap's goal.
+            carried = tap_shares[:, tap : tap + 1, tap + 1 :] @ error[:, tap + 1 :].flatten(2)
+            exact = goal.add_(carried.view_as(goal)).clone()
+        sweep.round(goal, exact, error[:, tap], [x[:, tap] for x in grids], 0, goal.shape[1])
+        if 0 < tap < len(tap_order) - 1:
+            error[:, tap] += weight[:, tap] - exact
     return steps.flatten(1, 2).index_select(1, order.argsort()).mT
 
 
-def _feedback(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def compensated_errors(misses: torch.Tensor, covariance: Covariance) -> torch.Tensor:
+    """The weights' errors, if each rounding misses its goal by `misses`. Both are as `Targets`."""
+    errors = misses.unflatten(2, (covariance.taps.shape[1], -1))
+    for axis, factor in ((2, covariance.taps), (3, covariance.channels)):
+        order, shares = _shares(factor)
+        lines = errors.index_select(axis, order).movedim(axis, 1)
+        found = torch.linalg.solve_triangular(
+            shares, lines.flatten(2), upper=True, unitriangular=True
+        )
+        errors = found.reshape(lines.shape).movedim(1, axis).index_select(axis, order.argsort())
+    return errors.flatten(2)
+
+
+def _shares(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """An order that ends on the largest variance, and for each column in that order the share of
     every later column's error that it should absorb."""
     order = covariance.diagonal(dim1=1, dim2=2).sum(0).argsort()
@@ -61,25 +92,43 @@ def _feedback(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return order, factor.div_(factor.diagonal(dim1=1, dim2=2).clone()[:, None]).mT
 
 
-@torch.inference_mode()  # most of the time goes in calling small ops, which is cheaper so
-def _sweep(
-    weight: torch.Tensor,
-    scale: torch.Tensor,
-    fewest: torch.Tensor,
-    most: torch.Tensor,
-    shares: torch.Tensor,
-) -> torch.Tensor:
-    """Round column by column. All but `shares` are (groups, columns, outputs)."""
-    steps, error = torch.empty_like(weight), torch.zeros_like(weight)
-    for end in range(weight.shape[1], 0, -_BLOCK):
-        block = slice(max(0, end - _BLOCK), end)
-        goals = torch.baddbmm(weight[:, block], shares[:, block, end:], error[:, end:])
-        # Errors that are not known yet are still zero, so each column can take the whole block.
-        within, errors = shares[:, block, block].contiguous(), error[:, block]
-        parts = (x[:, block].split(1, 1) for x in (weight, scale, fewest, most, steps, error))
-        columns = list(zip(goals.split(1, 1), within.split(1, 1), *parts, strict=True))
-        for goal, share, exact, size, low, high, step, miss in reversed(columns):
-            goal.baddbmm_(share, errors).div_(size).round_()
-            torch.clamp(goal, low, high, out=step)
-            torch.addcmul(exact, step, size, value=-1, out=miss)
-    return steps
+class _Sweep:
+    """Rounds column by column, in buffers of one block, since making a view costs as much as an op.
+
+    All but `shares` are (groups, columns, outputs).
+    """
+
+    def __init__(self, shares: torch.Tensor, outputs: int) -> None:
+        self._shares, width = shares, min(_BLOCK, shares.shape[1])
+        self._within = shares.new_zeros(len(shares), width, width)
+        self._errors, *self._buffers = shares.new_zeros(6, len(shares), width, outputs)
+        parts = (self._within, self._errors, *self._buffers)
+        self._columns = list(zip(*(x.split(1, 1) for x in parts), strict=True))
+
+    def round(
+        self,
+        goals: torch.Tensor,
+        exact: torch.Tensor,
+        errors: torch.Tensor,
+        grids: list[torch.Tensor],
+        start: int,
+        end: int,
+    ) -> None:
+        """Turn these columns of `goals` into steps, and fill in their `errors` against `exact`."""
+        if end - start > _BLOCK:
+            middle = start + _BLOCK * -(-(end - start) // (2 * _BLOCK))
+            self.round(goals, exact, errors, grids, middle, end)
+            shares = self._shares[:, start:middle, middle:end]
+            goals[:, start:middle] += shares @ errors[:, middle:end]
+            return self.round(goals, exact, errors, grids, start, middle)
+        width, block = end - start, slice(start, end)
+        self._within[:, :width, :width] = self._shares[:, block, block]
+        for buffer, values in zip(self._buffers, (goals, exact, *grids), strict=True):
+            buffer[:, :width] = values[:, block]
+        # Errors that are not known yet are zero, so each column can take the whole block.
+        known = self._errors.zero_()
+        with small_products():
+            for share, miss, goal, weight, size, low, high in reversed(self._columns[:width]):
+                goal.baddbmm_(share, known).div_(size).round_().clamp_(low, high)
+                torch.addcmul(weight, goal, size, value=-1, out=miss)
+        goals[:, block], errors[:, block] = self._buffers[0][:, :width], known[:, :width]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -29,7 +30,7 @@ class Covariance:
 
         `doubt` is the share of the loss that comes through rows unlike most of these.
         """
-        damping = max(0.02, 0.4 * moment.shape[1] / rows) + doubt
+        damping = _damping(moment.shape[1], rows) + doubt
         return cls(moment.new_ones(len(moment), 1, 1), _damped(moment, damping), doubt)
 
     @classmethod
@@ -61,6 +62,21 @@ class Covariance:
         turned = torch.einsum("sa,gacbd,tb->gsctd", turn, whole, turn)
         return Covariance(self.taps, turned.reshape(self.channels.shape))
 
+    def settled_by(self, rows: torch.Tensor) -> Covariance:
+        """A factored one, with its channels from so many rows that they need no prior."""
+        if self.taps.shape[1] == 1:
+            return self
+        points = rows.reshape(len(rows), -1, self.channels.shape[1])
+        damping = _damping(points.shape[2], rows.shape[1])
+        return Covariance(self.taps, _damped(points.mT @ points, damping))
+
+    @classmethod
+    def flat(cls, groups: int, columns: int, like: torch.Tensor) -> Covariance:
+        """Of inputs that are unrelated and alike, in two small factors."""
+        taps = max(n for n in range(1, math.isqrt(columns) + 1) if columns % n == 0)
+        sides = [torch.eye(n).to(like).repeat(groups, 1, 1) for n in (taps, columns // taps)]
+        return cls(sides[0], sides[1])
+
     def variances(self) -> torch.Tensor:
         """(groups, 1, columns)."""
         taps, channels = (x.diagonal(dim1=1, dim2=2) for x in (self.taps, self.channels))
@@ -71,6 +87,10 @@ class Covariance:
         product = matrix.reshape(len(matrix), -1, self.channels.shape[1]) @ self.channels
         by_tap = product.unflatten(1, (matrix.shape[1], -1))
         return (self.taps[:, None] @ by_tap if self.taps.shape[1] > 1 else by_tap).flatten(2)
+
+
+def _damping(columns: int, rows: int) -> float:
+    return max(0.02, 0.4 * columns / rows)
 
 
 def _input_taps(rows: torch.Tensor, channels: torch.Tensor) -> torch.Tensor:

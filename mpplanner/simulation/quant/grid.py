@@ -43,11 +43,18 @@ class Grid:
         steps += self.spread(self.zero_point, real.shape)
         return steps.clamp_(self.lowest, self.highest)
 
-    def dequantize(self, codes: torch.Tensor) -> torch.Tensor:
-        steps = codes.to(self.scale.dtype, copy=True)
-        if self.zero_point.any():
-            steps -= self.spread(self.zero_point, codes.shape)
-        return steps.mul_(self.spread(self.scale, codes.shape))
+    def dequantize(self, codes: torch.Tensor, like: torch.Tensor | None = None) -> torch.Tensor:
+        """The real values, in the memory layout of `like` if it is given."""
+        real = torch.empty_like(codes if like is None else like, dtype=self.scale.dtype)
+        steps, axis = real.copy_(codes), self.group_axis
+        scale, zero = (x.to(real.device) for x in (self.scale, self.zero_point))
+        if self.group_size and not codes.shape[axis] % self.group_size:
+            steps = real.unflatten(axis, (-1, self.group_size))
+            scale, zero = scale.unsqueeze(axis + 1), zero.unsqueeze(axis + 1)
+        else:
+            scale, zero = self.spread(scale, codes.shape), self.spread(zero, codes.shape)
+        (steps.sub_(zero) if self.zero_point.any() else steps).mul_(scale)
+        return real
 
     def snap(self, real: torch.Tensor) -> torch.Tensor:
         """The nearest real values that lie on the grid."""
@@ -65,6 +72,17 @@ class Grid:
         return steps.add_(0.5).floor_() if self.half_up else steps.round_()
 
 
+def slices(values: torch.Tensor, axis: int, places: torch.Tensor) -> torch.Tensor:
+    """As `index_select`, but it keeps the memory layout, and is several times faster for that."""
+    order = sorted(range(values.ndim), key=lambda each: -values.stride()[each])
+    stored, at = values.permute(order), order.index(axis)
+    if at == values.ndim - 1:
+        taken = stored.gather(at, places.expand(*stored.shape[:-1], -1))
+    else:
+        taken = stored.index_select(at, places)
+    return taken.movedim(tuple(range(values.ndim)), tuple(order))
+
+
 def code_range(bits: int, signed: bool, narrow: bool = False) -> tuple[int, int]:
     half = 2 ** (bits - 1)
     return (-half + narrow, half - 1) if signed else (0, 2 * half - 1)
@@ -76,9 +94,28 @@ class Coded:
 
     codes: torch.Tensor
     grid: Grid
+    rate: float | None = None  # the bits that each takes, if the device stores them entropy-coded
 
-    def real(self) -> torch.Tensor:
-        return self.grid.dequantize(self.codes)
+    @property
+    def width(self) -> float:
+        return self.rate or self.grid.bits
+
+    def real(self, like: torch.Tensor | None = None) -> torch.Tensor:
+        return self.grid.dequantize(self.codes, like)
+
+    def part(self, axis: int, places: torch.Tensor) -> Coded:
+        """The slices at these places of an axis."""
+        grid, own = self.grid, places
+        if grid.group_size and grid.group_axis == axis:
+            own, grid = places // grid.group_size, replace(grid, group_size=None)
+
+        def taken(values: torch.Tensor) -> torch.Tensor:
+            is_shared = not values.ndim or values.shape[axis] == 1
+            return values if is_shared else slices(values, axis, own)
+
+        scale, zero = taken(grid.scale), taken(grid.zero_point)
+        codes = slices(self.codes, axis, places)
+        return Coded(codes, replace(grid, scale=scale, zero_point=zero))
 
 
 @dataclass(frozen=True, eq=False)

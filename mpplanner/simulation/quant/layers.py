@@ -99,6 +99,10 @@ class Layer:
             return matrix[0].T
         return matrix.reshape(self.shape[0], *self.shape[2:], self.shape[1]).movedim(-1, 1)
 
+    def by_channel(self, values: torch.Tensor) -> torch.Tensor:
+        """One value for each output channel, made to broadcast against the kernel."""
+        return values.reshape([-1 if x == self.out_axis else 1 for x in range(len(self.shape))])
+
     def by_group(self, rows: torch.Tensor) -> torch.Tensor:
         """(rows, taps, channels) as (groups, rows, columns)."""
         split = rows.unflatten(2, (self.groups, -1))
@@ -106,20 +110,11 @@ class Layer:
 
 
 def find_layer(graph: Graph, weight: str) -> Layer | None:
-    """None for embeddings, recurrent and transposed kernels, and weights with mixed uses.
-
-    An embedding that is tied to a linear layer counts as that layer, which feels its error more.
-    """
-    nodes = tuple(node for node in graph.consumers[weight] if node.op != "embedding")
-    shape = graph.tensors[weight].shape
-    forms = {(n.op, n.attrs.get("out_axis", 0), n.attrs.get("groups", 1)) for n in nodes}
-    if len(forms) != 1 or any(node.input(1) != weight for node in nodes):
+    """None for embeddings, recurrent and transposed kernels, and weights with mixed uses."""
+    if not (nodes := ops.layer_nodes(graph, weight)):
         return None
-    ((op, out_axis, groups),) = forms
-    if op not in ("conv", "linear") or any(node.attrs.get("channels_last") for node in nodes):
-        return None
-    if any(graph.is_constant(node.inputs[0]) for node in nodes):
-        return None
+    shape, attrs = graph.tensors[weight].shape, nodes[0].attrs
+    out_axis, groups = attrs.get("out_axis", 0), attrs.get("groups", 1)
     bias = next(iter(ops.biases(graph, nodes[0])), None)
     owns_bias = (
         bias is not None

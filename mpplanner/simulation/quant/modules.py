@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import nn
 
 from mpplanner.errors import DataError, ExportError
 from mpplanner.graph import ops
-from mpplanner.simulation.data.binding import Signature, is_array, leaves
+from mpplanner.simulation.data.binding import Signature, is_array, leaves, to_numpy
 from mpplanner.simulation.data.stacking import stack_inputs, unstack
 from mpplanner.simulation.gains import with_gains
 from mpplanner.simulation.program import Program, Values
 from mpplanner.simulation.quant.biases import accumulator_steps, in_whole_steps
 from mpplanner.simulation.quant.grid import Coded, Grid, Quantization
+from mpplanner.simulation.streaming import Streamer, check_streams
 
 T = TypeVar("T")
 
@@ -51,7 +53,8 @@ class FakeQuantize(nn.Module):
 class QuantizedModel(nn.Module):
     """The user's model with quantized weights and activations, for batches of any size.
 
-    Weights keep their names in `state_dict`, each beside its `..._quantizer`.
+    Weights keep their names in `state_dict`, each beside its `..._quantizer`. If the model has
+    state, each row of a batch is a stream that goes on from call to call, until `reset`.
     """
 
     def __init__(self, program: Program, signature: Signature, quantization: Quantization) -> None:
@@ -60,6 +63,7 @@ class QuantizedModel(nn.Module):
         self._signature, self._origin = signature, _Shared(quantization)
         self.activation_quantizers = nn.ModuleDict()
         self._activations: dict[str, FakeQuantize] = {}
+        self._carried: Values = {}
         self._bias_steps: dict[str, torch.Tensor] = {}
         self._constants: dict[str, tuple[nn.Module, str, FakeQuantize | None]] = {}
         for name in (name for name in quantization.activations if name in quantization.rounded):
@@ -68,7 +72,7 @@ class QuantizedModel(nn.Module):
             self.activation_quantizers[key] = self._activations[name]
         for name, original in program.constants.items():
             coded, value = quantization.weights.get(name), quantization.biases.get(name, original)
-            value = torch.empty_like(original).copy_(coded.real() if coded else value)
+            value = coded.real(original) if coded else torch.empty_like(original).copy_(value)
             self._register(name, value, FakeQuantize(coded.grid) if coded else None)
         self.to(program.device).eval()
 
@@ -80,7 +84,9 @@ class QuantizedModel(nn.Module):
             for name, (owner, key, quantizer) in self._constants.items()
         }
         constants |= {n: in_whole_steps(constants[n], step) for n, step in self._bias_steps.items()}
-        results = self._runner.value.run(stacks, constants, self._quantized)
+        stacks |= self._state(len(next(iter(stacks.values()))), constants)
+        results = self._runner.value.run(stacks, constants, self._quantized, graph.leaving)
+        self._carried = {state: results[computed] for computed, state in graph.states.items()}
         results |= {name: results[name][:1] for name in results if graph.is_constant(name)}
         batches = [unstack(results[n], graph.sample_axis(n)).contiguous() for n in graph.outputs]
         return self._runner.value.pack(batches)
@@ -93,6 +99,20 @@ class QuantizedModel(nn.Module):
         constants = {name: self._constant(name) for name in self._constants}
         return self._runner.value.run(stacks, constants, self._quantized, wanted)
 
+    def reset(self) -> None:
+        """Forget the state, as the device's `model_reset` does."""
+        self._carried = {}
+
+    def streamer(self, wanted: Sequence[str]) -> Streamer:
+        """As `run`, for streams. It leaves the module's own state alone."""
+        constants = {name: self._constant(name) for name in self._constants}
+        grids = {name: self._origin.value.activations[name] for name in self._activations}
+
+        def rounded(name: str, stack: torch.Tensor) -> torch.Tensor:
+            return grids[name].snap(stack) if name in grids else stack
+
+        return Streamer(self._runner.value, wanted, constants, rounded)
+
     def make_trainable(self, integer_biases: bool) -> None:
         """Let gradients reach what a plan can hold: the quantized weights and the biases."""
         for name in (*self._origin.value.weights, *self._biases()):
@@ -100,17 +120,24 @@ class QuantizedModel(nn.Module):
         if integer_biases:
             self._bias_steps = dict(accumulator_steps(self._runner.value.graph, self._origin.value))
 
-    def tuned(self, origin: Quantization) -> Quantization | None:
-        """`origin` with the weights and biases held now; None if the model is not from it."""
-        if origin is not self._origin.value:
-            return None
+    def is_from(self, origin: Quantization) -> bool:
+        return origin is self._origin.value
+
+    def tuned(self, rounded: Callable[[str, Coded, torch.Tensor], Coded]) -> Quantization:
+        """Its plan's values, with the weights and biases held now."""
+        origin = self._origin.value
         held = {name: self._constant(name).detach().float().cpu() for name in self._constants}
-        weights = {
-            name: Coded(old.grid.quantize(held[name]).to(old.codes.dtype), old.grid)
-            for name, old in origin.weights.items()
-        }
+        weights = {name: rounded(name, old, held[name]) for name, old in origin.weights.items()}
         biases = {name: held[name].clone() for name in sorted({*origin.biases, *self._biases()})}
         return replace(origin, weights=weights, biases=biases)
+
+    def _state(self, streams: int, constants: Values) -> Values:
+        for stack in self._carried.values():
+            check_streams(len(stack), streams)
+        first = self._runner.value.graph.states.values()
+        return self._carried or {
+            x: constants[x].expand(streams, *constants[x].shape) for x in first
+        }
 
     def _biases(self) -> set[str]:
         graph = self._runner.value.graph
@@ -137,6 +164,9 @@ class QuantizedModel(nn.Module):
                 dtype = program.graph.tensors[name].dtype
                 tensor = value if isinstance(value, torch.Tensor) else torch.tensor(value)
                 inputs[name] = tensor.float() if "float" in dtype else tensor
+            elif isinstance(fixed := program.fixed_arguments.get(name), np.ndarray):
+                if not np.all(to_numpy(value) == fixed):
+                    raise DataError(f"The plan is of the branch for {name} = {fixed}. Pass that.")
             elif is_array(value) or value != program.fixed_arguments.get(name, self._default(name)):
                 captured = program.fixed_arguments.get(name, "left out")
                 raise DataError(

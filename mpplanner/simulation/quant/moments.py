@@ -31,6 +31,14 @@ class Focus:
     doubt: float = 0.0
 
 
+@dataclass(frozen=True, eq=False)
+class InputStatistics:
+    """All that rounding needs to know of a layer's input rows."""
+
+    mean: torch.Tensor  # (groups, 1, columns)
+    covariance: Covariance | None
+
+
 class Moments:
     """The mean of every row, and the covariance of about `rows` of them over `samples` samples."""
 
@@ -51,7 +59,8 @@ class Moments:
     def bytes(self) -> int:
         """About what this will hold."""
         columns = self.layer.columns if self._rows_per_sample else 0
-        return 4 * self.layer.groups * columns * (_FACTORED_ROWS if self._factored else columns)
+        rows = _FACTORED_ROWS if self._factored else columns + _ROWS_PER_PRODUCT
+        return 4 * self.layer.groups * columns * rows
 
     def add(self, use: LayerUse, stack: torch.Tensor, whole: torch.Tensor, samples: range) -> None:
         """`whole` holds the input of these samples, and `stack` the same less any padding. The rows
@@ -97,6 +106,9 @@ class Moments:
     def mean(self) -> torch.Tensor:
         """(groups, 1, columns)."""
         return self._sum / self._seen
+
+    def statistics(self, kernel: torch.Tensor, taps: torch.Tensor | None) -> InputStatistics:
+        return InputStatistics(self.mean, self.covariance(kernel, taps))
 
     def covariance(self, kernel: torch.Tensor, taps: torch.Tensor | None) -> Covariance | None:
         """About the mean if the layer has a bias to take the mean error, else about zero.

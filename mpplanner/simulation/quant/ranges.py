@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 
 from mpplanner.hardware.choices import WeightChoice
@@ -9,6 +11,7 @@ from mpplanner.simulation.quant.grid import Grid, code_range
 
 _MOST_COLUMNS = 512  # clipping is judged on a sample of a long channel
 _PEAKS = 4
+_CACHED_VALUES = 2**18  # that stay in the cache while every scale is tried
 _SMALLEST_SCALE = 1e-30
 
 
@@ -92,12 +95,17 @@ def _least_error(
         return scales[0]
     if len(blocks) > 1 and blocks.shape[1] > _MOST_COLUMNS:
         blocks, weights = _sampled(blocks, weights)
-    errors, work = [], torch.empty_like(blocks)
-    for scale in scales:
-        torch.div(blocks, scale, out=work).round_().clamp_(fewest, most)
-        work.mul_(scale).sub_(blocks).square_()
-        errors.append((work if weights is None else work.mul_(weights)).sum(1, keepdim=True))
-    return torch.cat(scales, 1).gather(1, torch.cat(errors, 1).argmin(1, keepdim=True))
+    errors, count = [], max(1, _CACHED_VALUES // blocks.shape[1])
+    is_alike = bool((fewest == fewest[0]).all())
+    for rows in (slice(start, start + count) for start in range(0, len(blocks), count)):
+        values, work, found = blocks[rows], torch.empty_like(blocks[rows]), []
+        ends: Any = (float(fewest[0]), float(most[0])) if is_alike else (fewest[rows], most[rows])
+        for scale in scales:
+            torch.div(values, scale[rows], out=work).round_().clamp_(*ends)
+            torch.addcmul(values, work, scale[rows], value=-1, out=work).square_()
+            found.append((work if weights is None else work.mul_(weights[rows])).sum(1))
+        errors.append(torch.stack(found, 1))
+    return torch.cat(scales, 1).gather(1, torch.cat(errors).argmin(1, keepdim=True))
 
 
 def _sampled(

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 import torch
 
 from mpplanner.hardware.choices import Candidates, WeightChoice
-from mpplanner.simulation.quant.compensation import Targets, compensated_steps
+from mpplanner.simulation.quant.compensation import Feedback, Targets, compensated_steps
 from mpplanner.simulation.quant.covariance import Covariance
 from mpplanner.simulation.quant.grid import Coded, Grid
 from mpplanner.simulation.quant.layers import Layer
-from mpplanner.simulation.quant.moments import Moments
+from mpplanner.simulation.quant.moments import InputStatistics
 from mpplanner.simulation.quant.ranges import weight_grid
 
 _LARGEST_GAIN = 1.5
 _DOUBT_CALMS = 10
+_NEXT_SCALE = 1.18
 _MOST_AT_ONCE = 2**22  # weights; rounding takes some hundred bytes for each
 _MOST_COMPENSATED_AT_8_BITS = 2**18  # weights; in a larger kernel it takes long and gains nothing
 
@@ -45,38 +46,45 @@ def round_constant(
     choice: WeightChoice,
     widths: Sequence[int],
     careful: Sequence[int],
-    moments: Moments | None,
-    taps: torch.Tensor | None = None,
+    layer: Layer | None = None,
+    inputs: InputStatistics | None = None,
     keeps_zeros: bool = False,
 ) -> dict[int, Rounded]:
-    """The constant at each width. Those that are `careful` are compensated, given `moments`.
+    """The constant at each width. Those that are `careful` are compensated, given its `inputs`.
 
     With `keeps_zeros`, a weight that was pruned takes no part in that.
     """
     weight = constants[choice.name]
     coded: dict[int, Coded] = {}
-    covariance = moments.covariance(weight, taps) if moments else None
-    if moments and covariance and careful:
-        coded |= _in_slices(moments.layer, weight, choice, careful, covariance, keeps_zeros)
+    if layer and inputs and inputs.covariance and careful:
+        coded |= _in_slices(
+            layer, weight, choice, careful, Feedback.of(inputs.covariance), keeps_zeros
+        )
     for bits in widths:
         if bits not in coded:
             grid = weight_grid(weight, choice, bits)
             coded[bits] = Coded(grid.quantize(weight).to(_code_type(bits)), grid)
-    return {bits: Rounded(coded[bits], _biases(moments, constants, coded[bits])) for bits in widths}
+    if layer is None or inputs is None:
+        return {bits: Rounded(coded[bits], {}) for bits in widths}
+    return {
+        bits: Rounded(coded[bits], moved_bias(layer, inputs, constants, coded[bits].real()))
+        for bits in widths
+    }
+
+
+def moved_bias(
+    layer: Layer, inputs: InputStatistics, constants: Mapping[str, torch.Tensor], new: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """The layer's bias, if it has one, such that `new` weights leave the mean output as it is."""
+    if layer.bias is None:
+        return {}
+    bias = constants[layer.bias]
+    shift = layer.matrix(constants[layer.weight] - new) @ inputs.mean.mT
+    return {layer.bias: bias + shift.view_as(bias)}
 
 
 def _code_type(bits: int) -> torch.dtype:
     return torch.int8 if bits <= 8 else torch.int16
-
-
-def _biases(
-    moments: Moments | None, constants: Mapping[str, torch.Tensor], coded: Coded
-) -> dict[str, torch.Tensor]:
-    if moments is None or moments.layer.bias is None:
-        return {}
-    layer, bias = moments.layer, constants[moments.layer.bias]
-    shift = layer.matrix(constants[layer.weight] - coded.real()) @ moments.mean.mT
-    return {moments.layer.bias: bias + shift.view_as(bias)}
 
 
 def _in_slices(
@@ -84,16 +92,16 @@ def _in_slices(
     weight: torch.Tensor,
     choice: WeightChoice,
     widths: Sequence[int],
-    covariance: Covariance,
+    feedback: Feedback,
     keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
     """Output channels with scales of their own are independent, so a large kernel goes in parts."""
     axis, count = layer.out_axis, -(-weight.numel() // _MOST_AT_ONCE)
     if count == 1 or layer.groups > 1 or choice.out_axis != axis:
-        return _compensated(layer, weight, choice, widths, covariance, keeps_zeros)
+        return _compensated(layer, weight, choice, widths, feedback, keeps_zeros)
     parts = [
         _compensated(
-            replace(layer, shape=tuple(part.shape)), part, choice, widths, covariance, keeps_zeros
+            replace(layer, shape=tuple(part.shape)), part, choice, widths, feedback, keeps_zeros
         )
         for part in weight.chunk(count, axis)
     ]
@@ -111,17 +119,33 @@ def _compensated(
     weight: torch.Tensor,
     choice: WeightChoice,
     widths: Sequence[int],
-    covariance: Covariance,
+    feedback: Feedback,
     keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
-    """All widths go through one sweep, side by side."""
-    matrix = layer.matrix(weight)
-    importance = layer.kernel(covariance.variances().expand(matrix.shape))
+    covariance = feedback.covariance
+    importance = layer.kernel(covariance.variances().expand(layer.matrix(weight).shape))
     grids = [
         weight_grid(weight, choice, bits, importance, _headroom(layer, bits, covariance))
         for bits in widths
     ]
-    zeros = [grid.spread(grid.zero_point, weight.shape).float() for grid in grids]
+    coded = compensated(layer, weight, choice, grids, feedback, keeps_zeros)
+    return dict(zip(widths, coded, strict=True))
+
+
+def compensated(
+    layer: Layer,
+    weight: torch.Tensor,
+    choice: WeightChoice,
+    grids: Sequence[Grid],
+    feedback: Feedback,
+    keeps_zeros: bool,
+) -> list[Coded]:
+    """The weights on each grid. All go through one sweep, side by side."""
+    matrix = layer.matrix(weight)
+    zeros = [
+        x.spread(x.zero_point, weight.shape).float() if x.zero_point.any() else weight.new_zeros(())
+        for x in grids
+    ]
     targets = Targets(
         torch.cat([matrix] * len(grids), 1),
         _side_by_side(layer, [grid.spread(grid.scale, weight.shape) for grid in grids]),
@@ -131,17 +155,47 @@ def _compensated(
     if keeps_zeros and not matrix.all():
         is_free = targets.weight != 0
         targets = replace(targets, fewest=targets.fewest * is_free, most=targets.most * is_free)
-    steps = compensated_steps(targets, covariance).chunk(len(grids), dim=1)
-    response = covariance.times(matrix)
-    coded = {}
+    steps = compensated_steps(targets, feedback).chunk(len(grids), dim=1)
+    is_free_to_gain = not choice.spec.power_of_two and any(grid.scale.ndim for grid in grids)
+    response = feedback.covariance.times(matrix) if is_free_to_gain else None
+    coded = []
     for grid, part, zero, scale in zip(
         grids, steps, zeros, targets.scale.chunk(len(grids), 1), strict=True
     ):
         codes = layer.kernel(part).add(zero).to(_code_type(grid.bits))
-        if not choice.spec.power_of_two and grid.scale.ndim:
+        if response is not None:
             grid = _with_full_gain(layer, grid, response, matrix, part * scale)
-        coded[grid.bits] = Coded(torch.empty_like(weight, dtype=codes.dtype).copy_(codes), grid)
+        coded.append(Coded(torch.empty_like(weight, dtype=codes.dtype).copy_(codes), grid))
     return coded
+
+
+def on_best_scales(
+    layer: Layer,
+    weight: torch.Tensor,
+    choice: WeightChoice,
+    first: Coded,
+    covariance: Covariance,
+    keeps_zeros: bool,
+) -> Coded:
+    """Each output channel as in `first`, or on the next finer or coarser scales if it errs less.
+
+    Those of `first` were chosen for plain rounding, which only roughly foretells compensation.
+    """
+    factor, grid = 2 if choice.spec.power_of_two else _NEXT_SCALE, first.grid
+    grids = [replace(grid, scale=grid.scale * x) for x in (factor, 1 / factor)]
+    feedback = Feedback.of(covariance)
+    best, least = first, _errors(layer, weight, first, covariance)
+    for trial in compensated(layer, weight, choice, grids, feedback, keeps_zeros):
+        errors = _errors(layer, weight, trial, covariance)
+        is_better, least = errors < least, errors.fmin(least)
+        scale = trial.grid.scale.where(is_better, best.grid.scale)
+        best = Coded(trial.codes.where(is_better, best.codes), replace(grid, scale=scale))
+    return best
+
+
+def _errors(layer: Layer, weight: torch.Tensor, coded: Coded, inputs: Covariance) -> torch.Tensor:
+    misses = layer.matrix(weight - coded.real())
+    return layer.by_channel((inputs.times(misses) * misses).sum(2))
 
 
 def _headroom(layer: Layer, bits: int, covariance: Covariance) -> float:
@@ -168,5 +222,4 @@ def _with_full_gain(
     from layer to layer, so each channel's scale is raised to undo it."""
     gain = (response * exact).sum(2) / (response * rounded).sum(2)
     gain = gain.nan_to_num(1, 1, 1).clamp(1 / _LARGEST_GAIN, _LARGEST_GAIN)
-    shape = [-1 if axis == layer.out_axis else 1 for axis in range(len(layer.shape))]
-    return replace(grid, scale=grid.scale * gain.reshape(shape))
+    return replace(grid, scale=grid.scale * layer.by_channel(gain))

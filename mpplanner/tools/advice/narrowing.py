@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from mpplanner.hardware.choices import Widths
+from mpplanner.hardware.choices import Widths, is_coded
 from mpplanner.report.report_input import ReportInput
 from mpplanner.resources import dataflow
 from mpplanner.resources.terms import Term
@@ -77,7 +77,7 @@ def _excess(sized: ReportInput, *metrics: RUTarget) -> float:
 
 
 def _steps_down(sized: ReportInput) -> Mapping[str, int]:
-    """The next narrower width of each choice that no rule has settled.
+    """The next narrower width of each choice that no rule has settled, unless it is coded.
 
     Our C unpacks every width below 8, which one bit less does not pay for, so it steps to 4 or 2.
     """
@@ -86,7 +86,8 @@ def _steps_down(sized: ReportInput) -> Mapping[str, int]:
         narrower = [bits for bits in choice.bits if bits < sized.widths.get(name, 0)]
         if halves:
             narrower = [bits for bits in narrower if bits.bit_count() == 1]
-        if narrower and not choice.ruled and math.isfinite(_price(sized, name, max(narrower))):
+        is_settled = choice.ruled or is_coded(sized.widths.get(name, 0))
+        if narrower and not is_settled and math.isfinite(_price(sized, name, max(narrower))):
             steps[name] = max(narrower)
     return steps
 

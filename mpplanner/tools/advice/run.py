@@ -49,7 +49,7 @@ class _Change:
 def advise(sized: ReportInput) -> list[Record]:
     """The items that make the model fit come first."""
     items = []
-    is_damaged = sized.fidelity is not None and bool(sized.fidelity.damaged)
+    is_damaged = sized.verdict[0] == "damaged"
     for kind, propose in (_FOR_DAMAGE if is_damaged else _PROPOSERS).items():
         # A change that the model, its rules or the target refuse is not offered.
         with contextlib.suppress(MPPlannerError):

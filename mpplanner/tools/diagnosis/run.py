@@ -18,6 +18,8 @@ from mpplanner.errors import ModelError
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.preparing import Setup
 from mpplanner.readers import dispatch
+from mpplanner.readers.first_step import of_first_step
+from mpplanner.readers.onnx.cutting import cut_model
 from mpplanner.readers.pytorch import exported
 from mpplanner.readers.pytorch.copying import plain_tensor, private_copy, unwrap
 from mpplanner.readers.pytorch.example import (
@@ -30,6 +32,8 @@ from mpplanner.readers.pytorch.example import (
 from mpplanner.readers.pytorch.probing import ModuleProber
 from mpplanner.readers.pytorch.reader import held_tensors
 from mpplanner.readers.pytorch.sample_axes import divide
+from mpplanner.readers.pytorch.state_arguments import with_recorded_state, with_state_arguments
+from mpplanner.readers.rewritten import as_read
 from mpplanner.readers.source import Request, Source
 from mpplanner.simulation.comparing import Difference, difference, tensors_in
 from mpplanner.simulation.data.binding import Batch
@@ -70,16 +74,18 @@ def run(model: Any, feed: Feed, setup: Setup) -> Diagnosis:
         setup, model = _inherited(setup, model), model.source.original()
     setup.settings()
     request = setup.request(feed)
+    request = of_first_step(request) if request.states else request
     if isinstance(model, str | os.PathLike):
         model = Path(model).expanduser()
     suffix = model.suffix.lower() if isinstance(model, Path) and model.is_file() else None
 
     def read() -> Source:
-        return setup.prepare(model, feed).source
+        return as_read(setup.prepare(model, feed).source)
 
     with silence():
         if suffix == ".onnx" or isinstance(model, onnx.ModelProto):
-            return _of_onnx(model, request, read)
+            part = cut_model(model, request.outputs) if request.outputs else model
+            return _of_onnx(part, request, read)
         model = exported.load(model) if suffix == ".pt2" else model
         if isinstance(model, nn.Module | ExportedProgram):
             return _of_pytorch(model, request, read)
@@ -96,10 +102,11 @@ def _of_tflite(source: Source) -> Diagnosis:
 
 
 def _inherited(setup: Setup, prepared: PreparedGraph) -> Setup:
-    graph = prepared.source.graph
+    graph = as_read(prepared.source).graph
     inherited = {name: getattr(prepared, name) for name in setup.settings()} | dict(setup.given)
     shapes = setup.input_shapes or {name: graph.tensors[name].shape for name in graph.inputs}
-    return replace(setup, **inherited, input_shapes=shapes)
+    outputs = setup.outputs or prepared.source.cut or None
+    return replace(setup, **inherited, input_shapes=shapes, outputs=outputs)
 
 
 def _of_pytorch(
@@ -114,7 +121,8 @@ def _of_pytorch(
     if first.status == "failed":
         return Diagnosis(name, _ending_at(first, _STEPS_AFTER_RUN))
     attempts = [first, *(_pytorch_step(step, subject) for step in _PYTORCH_STEPS)]
-    attempts.append(attempt(PREPARE, lambda: _compare_graph(read(), subject.cases), _REWRITE))
+    cases = [] if request.outputs else subject.cases  # the module itself cannot be cut
+    attempts.append(attempt(PREPARE, lambda: _compare_graph(read(), cases), _REWRITE))
     parts = _parts(subject, attempts) if isinstance(model, nn.Module) else ()
     return Diagnosis(name, tuple(attempts), parts, notes if attempts[-1].status == "ok" else ())
 
@@ -128,8 +136,9 @@ def _subject(
     if any(parameter.is_meta for parameter in module.parameters()):
         raise ModelError("The model is on the meta device, so it cannot run. Load its weights.")
     signature = signature_of(module)
-    given = given_arguments(signature, request, declared_batch(module))
-    prober = ModuleProber(private_copy(module), signature, given.origin)
+    copy = private_copy(module)
+    given = with_state_arguments(copy, signature, request, declared_batch(module))
+    prober = ModuleProber(copy, signature, given.origin)
     example = prober.example(given.arguments, given.guessed)
     return TorchSubject(module, signature, example.arguments, example.input_axes), example.notes
 
@@ -138,7 +147,7 @@ def _exported_subject(program: ExportedProgram, request: Request) -> TorchSubjec
     """The first sample, repeated to the batch size that the program was traced with."""
     recorded = exported.recorded_arguments(program)
     signature, traced = exported.signature_of(recorded), exported.traced_batch(recorded)
-    given = given_arguments(signature, request, traced)
+    given = given_arguments(signature, with_recorded_state(request, traced), traced)
     held = {name: plain_tensor(tensor) for name, tensor in held_tensors(program).items()}
     axes = divide(program, held, recorded).input_axes
     one = exported.one_sample(recorded, given.arguments, axes, given.origin)

@@ -16,7 +16,7 @@ from mpplanner.device.deployment import bound_program
 from mpplanner.device.program import BoundProgram
 from mpplanner.device.stand_ins import StandIns
 from mpplanner.device.tensors import BoundTensor
-from mpplanner.errors import ExportError
+from mpplanner.errors import ExportError, FailedCheckError
 from mpplanner.export.c import toolchain
 from mpplanner.export.c.self_test import made_up_inputs
 from mpplanner.export.c.source import CModel
@@ -109,7 +109,7 @@ def _check_outputs(model: CModel, inputs: Sequence[np.ndarray], arena: np.ndarra
         toolchain.outputs_in(model, arena[None]), reference.run(model.program, inputs), strict=True
     )
     if not all(np.array_equal(found, expected) for found, expected in pairs):
-        raise ExportError(
+        raise FailedCheckError(
             "In the emulator, the C source does not give the integer reference's outputs. "
             "Report this as a bug."
         )

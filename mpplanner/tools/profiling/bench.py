@@ -10,6 +10,7 @@ from typing import Any
 from mpplanner.errors import MPPlannerError, first_line
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.readers.pytorch.reader import TorchSource
+from mpplanner.readers.rewritten import as_read
 from mpplanner.simulation.comparing import difference
 from mpplanner.simulation.quant.grid import Quantization
 from mpplanner.tools.profiling import pytorch
@@ -42,9 +43,10 @@ class Bench:
 
     def time_module(self, host: Host) -> None:
         """The user's own module: as it is, compiled, and in bfloat16."""
-        source, settings = self.prepared.source, self.settings
-        if not isinstance(source, TorchSource):
-            self.skip("The model is not a PyTorch module.", COMPILED, BFLOAT16)
+        source, settings = as_read(self.prepared.source), self.settings
+        if not isinstance(source, TorchSource) or source.cut:
+            kind = "a part of" if isinstance(source, TorchSource) else "not"
+            self.skip(f"The model is {kind} a PyTorch module.", COMPILED, BFLOAT16)
             return
 
         def measure(size: int, by_layer: bool) -> Runs:

@@ -10,11 +10,13 @@ from mpplanner.errors import DataError
 from mpplanner.graph.model import Graph
 from mpplanner.readers.pytorch.example import arrays, made_up
 from mpplanner.readers.pytorch.reader import TorchSource
+from mpplanner.readers.rewritten import as_read, with_state_outside
 from mpplanner.readers.source import Source
 from mpplanner.simulation.data.feed import Feed
 from mpplanner.simulation.data.samples import collect
 from mpplanner.simulation.data.stacking import unstack
 from mpplanner.simulation.program import Values
+from mpplanner.simulation.stream_samples import gather_samples
 
 _MOST_SAMPLES = 16
 
@@ -41,12 +43,17 @@ class Inputs:
 
 
 def inputs_for(source: Source, feed: Feed) -> Inputs:
-    graph, batch = source.graph, feed.first_batch(source.signature)
+    graph, batch = with_state_outside(source).graph, feed.first_batch(source.signature)
     if batch is not None:
-        store = collect([("batch 0", batch)], graph, _MOST_SAMPLES, seed=0).calibration
+        if source.graph.states:
+            store = gather_samples(
+                feed, source.signature, source.program(), _MOST_SAMPLES, 0
+            ).calibration
+        else:
+            store = collect([("batch 0", batch)], graph, _MOST_SAMPLES, seed=0).calibration
         stacks = next(store.chunks(_MOST_SAMPLES))
         return Inputs(graph, {name: torch.from_numpy(stacks[name]) for name in graph.inputs})
-    if isinstance(source, TorchSource):
+    if isinstance(source := as_read(source), TorchSource):
         example = arrays(source.sample.arguments)
         return Inputs(graph, {name: example[name][None] for name in graph.inputs})
     tensors = (graph.tensors[name] for name in graph.inputs)

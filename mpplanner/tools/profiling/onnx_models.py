@@ -17,6 +17,7 @@ from mpplanner.readers.onnx import loading
 from mpplanner.readers.onnx.editing import all_values, name_of
 from mpplanner.readers.onnx.reader import OnnxSource
 from mpplanner.readers.pytorch.reader import TorchSource
+from mpplanner.readers.rewritten import RewrittenSource
 from mpplanner.readers.tflite.reader import TFLiteSource
 from mpplanner.simulation.quant.grid import Quantization
 from mpplanner.tools.profiling import tagging
@@ -33,7 +34,7 @@ class OnnxModels:
 
     def unquantized(self) -> Tagged:
         """An ONNX user's own file, or a PyTorch model's export."""
-        if isinstance(self.prepared.source, TorchSource):
+        if isinstance(self.prepared.source, TorchSource | RewrittenSource):
             return self._tagged(self._form.editor.model)
         given = self.prepared.source.original()
         model = loading.load(given.float_model() if isinstance(given, TFLiteSource) else given)
@@ -66,6 +67,8 @@ class OnnxModels:
         source = self.prepared.source
         if isinstance(source, OnnxSource):
             return editable.editable(source, names, self.free_batch)
+        if isinstance(source, RewrittenSource):
+            return from_pytorch.of_program(source.program(), set(names))
         assert isinstance(source, TorchSource)
         try:
             return from_pytorch.editable(source, set(names), self.free_batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 
 import torch
 
@@ -14,6 +15,7 @@ from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.readers.onnx.reader import OnnxSource
 from mpplanner.readers.pytorch.capture import quietly
 from mpplanner.readers.pytorch.reader import TorchSource
+from mpplanner.readers.rewritten import as_read, with_state_outside
 from mpplanner.resources.roofline import Time
 from mpplanner.simulation.data.feed import Feed
 from mpplanner.simulation.quant.grid import Quantization
@@ -44,18 +46,21 @@ def run(
     settings: Settings,
 ) -> Profile:
     """`given` is the user's plan, if any. Otherwise `search` makes one at the base widths."""
-    source = prepared.source
+    source = as_read(prepared.source)
     if not isinstance(source, TorchSource | OnnxSource):
         raise ModelError("Only PyTorch and ONNX models can be profiled. Pass the model in either.")
     if isinstance(source, TorchSource):
         source.program()  # a model without weights fails here
-    inputs, has_data = inputs_for(source, feed), feed.first_batch(source.signature) is not None
+    has_data = feed.first_batch(prepared.source.signature) is not None
+    inputs = inputs_for(prepared.source, feed)
     plan, why_no_plan = given, _NO_DATA
     if given is None and has_data:
         try:
             plan = search()
         except ModelError as error:  # ONNX Runtime may still run what we cannot
             why_no_plan = str(error)
+    if source is not prepared.source:  # one call is timed, which is handed its state
+        prepared = replace(prepared, source=with_state_outside(prepared.source), is_saved=True)
     bench, threads = Bench(prepared, inputs, settings), settings.threads or torch.get_num_threads()
     with quietly(), running_on(threads):
         detected = host.detect()

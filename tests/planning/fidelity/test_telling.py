@@ -79,6 +79,12 @@ def test_no_width_is_advised_for_a_range_that_the_target_fixes(tmp_path):
     worst = plan.to_dict()["worst_output"]
     assert plan.verdict == "damaged" and worst["causes"][0]["tensor"] == "2:linear"
     assert worst["rules"] == worst["flags"] == []
+    assert "16 bits" not in plan.report(tmp_path / "report.md").read_text()
+
+
+def test_a_target_that_lacks_16_bits_is_told_so(tmp_path):
+    plan = mp.search(models.climate(), ROWS, "xnnpack")
+    assert "Use a target with 16 bits" in plan.report(tmp_path / "report.md").read_text()
 
 
 def test_advice_holds_wherever_a_stray_sample_falls():

@@ -55,7 +55,8 @@ DESCRIBED = {
     ),
     "arithmetic": (
         ROWS,
-        "add sub mul div pow maximum minimum matmul einsum linear embedding",
+        "add sub mul div pow maximum minimum matmul einsum linear embedding where "
+        "compare logical cast cumsum",
         lambda: [
             lambda x: x + 2, lambda x: 2 - x, lambda x: x - 2, lambda x: 3 / x, lambda x: x / 3,
             lambda x: torch.rsub(x, x.sin()), lambda x: ramp(4) - x, lambda x: x / ramp(5, 1).exp(),
@@ -64,7 +65,9 @@ DESCRIBED = {
             lambda x: ramp(2, 5) @ x, lambda x: x @ ramp(4), lambda x: x @ ramp(4, 3),
             lambda x: torch.einsum("bik,bjk->bji", x, x.cos()), nn.Linear(4, 3),
             lambda x: F.embedding(x.argmax(2), ramp(4, 3)), lambda x: ramp(4, 3)[x.argmax(2) - 4],
-            lambda x: F.scaled_dot_product_attention(x, x, x),
+            lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+            lambda x: (~(x > 0) & (x.sin() <= x)).float().cumsum(1), lambda x: x.max(1).indices,
+            lambda x: x.masked_fill(ramp(4) > 0, 2), lambda x: torch.where(ramp(4) > 0, x, -x),
         ],
     ),
     "windows": (
@@ -98,6 +101,7 @@ DESCRIBED = {
             lambda x: x.norm(1, (1, -1)), lambda x: x.mean((-1, 1)), lambda x: x.sum(2, True),
             lambda x: x.amax((2, 3)), lambda x: x.max(1).values, lambda x: x.amin(-2),
             lambda x: x.relu().argmin(1), lambda x: x.argmax(-1, True), nn.Softmax(1),
+            lambda x: x.var(1), lambda x: x.std((2, 3), unbiased=False), torch.std,
             nn.LogSoftmax(-2), lambda x: aten._safe_softmax(x.relu().log(), 1),
         ],
     ),
@@ -115,7 +119,8 @@ DESCRIBED = {
             lambda x: x[:, :1].expand(-1, 3, -1, -1), lambda x: x.repeat_interleave(2, -2),
             lambda x: x.repeat(1, 1, 1, 1), lambda x: F.pad(x, (1, -2, 0, 3), value=1.5),
             nn.ReflectionPad2d((1, 2, 3, 0)), nn.ReplicationPad2d((1, 2, 3, 0)),
-            lambda x: aten.reflection_pad2d(x, [2, 0, 0, 1]),
+            lambda x: aten.reflection_pad2d(x, [2, 0, 0, 1]), lambda x: x.flip(1, -1),
+            lambda x: x.roll((1, -3), (2, 3)),
         ],
     ),
     "recurrent": (
@@ -135,11 +140,11 @@ DESCRIBED = {
 VARIANTS = [
     lambda x: torch.add(x, x, alpha=2), lambda x: torch.div(x, 2, rounding_mode="floor"),
     lambda x: x.clamp(min=ramp(8)), lambda x: x.round(decimals=1), lambda x: F.threshold(x, 1, 2),
-    lambda x: F.avg_pool2d(x, 2, divisor_override=3), lambda x: x.max(1).indices,
+    lambda x: F.avg_pool2d(x, 2, divisor_override=3),
     lambda x: F.max_pool2d(x, 2, return_indices=True)[1], lambda x: x.sum(1, dtype=torch.int64),
     lambda x: F.interpolate(x, scale_factor=1.3), lambda x: F.interpolate(x, 9, mode="bicubic"),
-    lambda x: aten.upsample_nearest2d(x, [7, 10], 1.3, 1.3), lambda x: x.var(1),
-    lambda x: F.layer_norm(x, [8], None, ramp(8)), lambda x: x.flip(2), torch.tril,
+    lambda x: aten.upsample_nearest2d(x, [7, 10], 1.3, 1.3), lambda x: x.prod(1),
+    lambda x: F.layer_norm(x, [8], None, ramp(8)), lambda x: x.roll(2), torch.tril,
     lambda x: F.instance_norm(x, ramp(4), ramp(4).exp(), use_input_stats=False),
     lambda x: x.diagonal(0, 2, 3), lambda x: x.tensor_split([4, 2], 3)[2],
     lambda x: x.gather(1, torch.zeros(1, 2, 6, 8, dtype=torch.int64)),

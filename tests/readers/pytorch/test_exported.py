@@ -122,7 +122,12 @@ def test_a_program_in_training_mode_is_refused():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("a.pt2", "torch.export.save"), ("a.pth", "--checkpoint"), ("a.h5", "no known kind")],
+    [
+        ("a.pt2", "torch.export.save"),
+        ("a.pth", "--checkpoint"),
+        ("a.h5", "Keras"),
+        ("a.xyz", "no known kind"),
+    ],
 )
 def test_other_files_say_what_to_pass(name, message, tmp_path):
     (tmp_path / name).write_bytes(b"not a model")

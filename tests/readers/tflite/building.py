@@ -4,6 +4,7 @@ import math
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as fb
 
 
@@ -105,6 +106,14 @@ class Net:
             operator.builtinOptionsType = getattr(fb.BuiltinOptions, type(settings).__name__[:-1])
         self.graph.operators.append(operator)
         return outputs[0] if outputs else None
+
+    def custom(self, name, inputs, outputs, **fields):
+        """A model's custom operators must all have one name."""
+        self.op("CUSTOM", inputs, outputs)
+        operator = self.graph.operators[-1]
+        self.model.operatorCodes[operator.opcodeIndex].customCode = name
+        operator.customOptions = list(flexbuffers.Dumps(fields))
+        return outputs[0]
 
     def conv(self, data, channels, size=3, stride=1, depthwise=False, biased=True, **kernel):
         _, height, width, depth = self.shape(data)

@@ -37,14 +37,16 @@ def attention(net, data):
     return net.op("BATCH_MATMUL", [data, data], [net.tensor([1, 4, 4, 4])], settings)
 
 
-def lstm(net, data):
-    cells, inputs = 20, [net.reshape(data, [1, 16, 8])]
-    inputs += [net.kernel([cells, depth], per_channel=False) for depth in [8] * 4 + [cells] * 4]
+def lstm(net, data, steps=16):
+    cells, width = 20, 128 // steps
+    inputs = [net.reshape(data, [1, steps, width])]
+    inputs += [net.kernel([cells, n], per_channel=False) for n in [width] * 4 + [cells] * 4]
     inputs += [-1] * 3 + [net.bias(data, inputs[1], cells) for _ in range(4)] + [-1] * 2
     cell_type = "int16" if net.dtype == "int8" else None
     inputs += [net.state([1, cells]), net.state([1, cells], cell_type)] + [-1] * 4
     settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=4)
-    return net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [net.tensor([1, 16, cells])], settings)
+    result = net.tensor([1, steps, cells])
+    return net.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, [result], settings)
 
 
 def svdf(net, data):

@@ -93,6 +93,9 @@ def _kernel(is_tanh: bool, data: BoundTensor, output: BoundTensor) -> Kernel:
 
 FUNCTIONS = (
     Function("sigmoid", _logistic, (), "LOGISTIC", partial(_kernel, False), (0, 1), _FINEST_INPUT),
-    Function("tanh", np.tanh, (), "TANH", partial(_kernel, True), (-1, 1), _FINEST_INPUT),
+    # An LSTM's cell state has a range far wider than the bend.
+    Function(
+        "tanh", np.tanh, (), "TANH", partial(_kernel, True), (-1, 1), _FINEST_INPUT, is_steep=True
+    ),
     Function("silu", lambda x: x * _logistic(x)),
 )

@@ -1,4 +1,4 @@
-"""ELU, GELU, softplus and Mish."""
+"""ELU, GELU, softplus, Mish and other smooth functions."""
 
 from __future__ import annotations
 
@@ -42,4 +42,10 @@ FUNCTIONS = (
     Function("gelu", _gelu, ("approximate",)),
     Function("softplus", _softplus, ("beta", "threshold")),
     Function("mish", lambda x: x * np.tanh(np.logaddexp(0, x))),
+    Function("erf", _erf),
+    Function("softsign", lambda x: x / (1 + abs(x))),
+    Function("log_sigmoid", lambda x: -np.logaddexp(0, -x)),
+    Function("atan", np.arctan),
+    Function("sin", np.sin),
+    Function("cos", np.cos),
 )

@@ -1,0 +1,26 @@
+"""What a search finds for one budget."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mpplanner.hardware.choices import Widths
+from mpplanner.planning.fidelity.measuring import HeldOut
+from mpplanner.planning.fidelity.result import Explanation, Fidelity
+from mpplanner.planning.solver.formulation import Scores
+from mpplanner.simulation.quant.grid import Quantization
+
+Status = Literal["optimal", "feasible"]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    widths: Widths
+    status: Status
+    quantization: Quantization
+    fidelity: Fidelity
+    scores: Scores  # of the choices that were open; they rank widths, and do not predict loss
+    held_out: HeldOut | None = None  # what `fidelity` was measured with; no file keeps it
+    explanation: Explanation = field(default_factory=Explanation)
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,140 @@
+"""Rounding each layer again, on the inputs that the quantized layers before it really give.
+
+Part of their error follows from those inputs, so a layer can take it out (as in GPTAQ, Li et al.
+2025). Its weights move by least squares towards the float model's result, and are then rounded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import torch
+
+from mpplanner.hardware.choices import CODED_BITS, WeightChoice, Widths, is_coded
+from mpplanner.planning.context import SearchContext
+from mpplanner.planning.refining.variants import variants
+from mpplanner.planning.scoring.calibration import Options
+from mpplanner.planning.scoring.ladders import Ladder
+from mpplanner.planning.scoring.padding import Padding, padding_masks
+from mpplanner.simulation.blocks import split
+from mpplanner.simulation.program import Values
+from mpplanner.simulation.quant.layers import Layer, find_layer
+from mpplanner.simulation.quant.moments import InputStatistics
+from mpplanner.simulation.quant.rounding import (
+    Rounded,
+    compensated_widths,
+    moved_bias,
+    on_best_scales,
+    round_constant,
+)
+from mpplanner.simulation.spool import Spool
+
+Weights = Mapping[str, Rounded]
+
+_ROWS, _MOST_COLUMNS = 8192, 8192
+_MOST_VALUES = 2**25  # in a layer's rows
+_DAMPING = 1.5  # times the inputs' mean variance
+_LARGEST_GAIN = 1.25
+
+
+def refitted(
+    context: SearchContext, options: Options, widths: Widths, ladders: Mapping[str, Ladder]
+) -> Weights:
+    """All weights at `widths`. Coded ones take no more bytes than they did."""
+    program, graph = context.program, context.program.graph
+    weights = {name: by_width[widths[name]] for name, by_width in options.weights.items()}
+    found = filter(None, (find_layer(graph, name) for name in options.inputs))
+    layers = {x.uses[0].node.name: x for x in found if len(x.uses) == 1}
+    cuts = [at for at, step in enumerate(program.steps) if step.node in layers]
+    choices = context.candidates.activations
+    grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.rounded}
+
+    def spooled(chunks: Iterable[Values]) -> Spool:
+        return Spool(chunks, program.device, context.memory / 4)
+
+    def snapped(name: str, stack: torch.Tensor) -> torch.Tensor:
+        return grids[name].snap(stack) if name in grids else stack
+
+    exact = drifted = spooled(variants(context))
+    advance = context.progress("Refitting", len(cuts))
+    for block in split(program, cuts, padding_masks(graph)):
+        layer = layers.get(block.program.steps[0].node)
+        if layer and not block.is_first and layer.columns <= _MOST_COLUMNS:
+            name, width = layer.weight, widths[layer.weight]
+            pairs = zip(exact, drifted, strict=True)
+            moved, mean, rows = _moved(context, layer, pairs, len(exact))
+            covariance = options.inputs[name].covariance
+            if is_coded(width):  # a covariance with less damping would spread its codes
+                inputs = InputStatistics(mean, covariance)
+                weights[name] = ladders[name].again(width, moved, inputs) or weights[name]
+            else:
+                inputs = InputStatistics(mean, covariance and covariance.settled_by(rows))
+                weights[name] = _rounded(context, layer, width, moved, inputs)
+        constants: dict[str, torch.Tensor] = {}
+        for name in weights.keys() & {x for step in block.program.steps for x in step.inputs}:
+            constants |= {name: weights[name].coded.real(), **weights[name].biases}
+        exact = spooled(map(block.run, exact))
+        drifted = spooled(block.run(x, constants, snapped) for x in drifted)
+        advance(bool(layer))
+    return weights
+
+
+def _moved(
+    context: SearchContext,
+    layer: Layer,
+    pairs: Iterable[tuple[Values, Values]],
+    count: int,
+) -> tuple[Values, torch.Tensor, torch.Tensor]:
+    """From `count` chunks, each exact and drifted: the weights and bias that give most nearly the
+    exact result from the drifted rows, the mean of those rows, and some of them."""
+    constants, (use,), generator = context.program.constants, layer.uses, context.generator()
+    weight, rows, sums, seen = constants[layer.weight], [], torch.zeros(()), 0
+    matrix = layer.matrix(weight)
+    most = -(-min(_ROWS, _MOST_VALUES // (layer.groups * layer.columns)) // count)
+    for pair in pairs:
+        stacks = [values[use.node.inputs[0]] for values in pair]
+        if not use.window:
+            stacks = list(map(Padding.of(context.program.graph, pair[0]).without, stacks))
+        sums = sums + layer.by_group(torch.stack(list(map(use.row_sum, stacks))))
+        seen += use.row_count(stacks[0])
+        chosen = torch.randperm(use.row_count(stacks[0]), generator=generator)[:most].sort().values
+        wanted, given = (layer.by_group(use.rows(stack, chosen)) for stack in stacks)
+        rows.append((given, wanted @ matrix.mT))
+    given, results = (torch.cat(parts, 1) for parts in zip(*rows, strict=True))
+    for each in (given, results) if layer.bias else ():
+        each -= each.mean(1, keepdim=True)
+    fitted = matrix + _solved(given, results - given @ matrix.mT) * (matrix != 0)
+    # Least squares shrinks a channel's response, and that would add up from layer to layer.
+    gains = results.square().sum(1) / (results * (given @ fitted.mT)).sum(1)
+    fitted *= gains.nan_to_num(1, 1, 1).clamp(1 / _LARGEST_GAIN, _LARGEST_GAIN)[..., None]
+    moved = {layer.weight: torch.empty_like(weight).copy_(layer.kernel(fitted))}
+    exact_mean, mean = (sums / seen).split(1, 1)
+    if layer.bias:
+        shift = matrix @ exact_mean.mT - fitted @ mean.mT
+        moved[layer.bias] = constants[layer.bias] + shift.view_as(constants[layer.bias])
+    return moved, mean, given
+
+
+def _solved(rows: torch.Tensor, missed: torch.Tensor) -> torch.Tensor:
+    """Ridge regression, as (groups, outputs, columns)."""
+    products, (count, columns) = rows.mT @ rows, rows.shape[1:]
+    diagonal = products.diagonal(dim1=1, dim2=2)
+    diagonal += diagonal.mean(1, keepdim=True) * (_DAMPING + columns / count)
+    factor, failed = torch.linalg.cholesky_ex(products)
+    change = torch.cholesky_solve(rows.mT @ missed, factor).mT
+    return change.where(failed.view(-1, 1, 1) == 0, 0).nan_to_num_(0, 0, 0)
+
+
+def _rounded(
+    context: SearchContext, layer: Layer, bits: int, moved: Values, inputs: InputStatistics
+) -> Rounded:
+    choice = context.candidates.choices[layer.weight]
+    assert isinstance(choice, WeightChoice)
+    careful = compensated_widths(context.candidates, choice, [bits])
+    keeps_zeros = context.candidates.tpc.storage.compression != "none"
+    rounded = round_constant(moved, choice, [bits], careful, layer, inputs, keeps_zeros)[bits]
+    if bits >= CODED_BITS or inputs.covariance is None or choice.out_axis != layer.out_axis:
+        return rounded
+    weight = moved[layer.weight]
+    coded = on_best_scales(layer, weight, choice, rounded.coded, inputs.covariance, keeps_zeros)
+    return Rounded(coded, moved_bias(layer, inputs, moved, coded.real()))

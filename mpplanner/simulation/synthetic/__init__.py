@@ -1,0 +1,1 @@
+"""Samples that are made up from what a model holds."""

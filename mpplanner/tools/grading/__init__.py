@@ -1,0 +1,1 @@
+"""The accuracy of a model as it stands, with no search."""

@@ -1,0 +1,181 @@
+"""Tables of numbers as loggers and spreadsheets save them."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from mpplanner._util import bounds
+from mpplanner.errors import DataError
+from mpplanner.simulation.data import tables
+from tests.simulation.reading import pairs, read
+
+HEADER = ["time", "ax", "ay", "label"]
+ROWS = [
+    ["0.00", "1.5", "-2.25", "walk"],
+    ["0.02", "0.5", "1024", "walk"],
+    ["0.04", "-3", "0.125", "run"],
+    ["0.06", "7.75", "8", "run"],
+]
+WINDOWS = [([-3, 0.125, 7.75, 8], 0), ([1.5, -2.25, 0.5, 1024], 1)]
+
+
+def joined(rows, separator=",", end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+CLEAN = joined([HEADER, *ROWS])
+SAVED = {
+    "clean.csv": CLEAN,
+    "german.CSV": "\ufeff" + joined([HEADER, *ROWS], ";", "\r\n").replace(".", ","),
+    "tabs.tsv": joined([HEADER, *ROWS], "\t", "\r"),
+    "blanks.txt": joined([HEADER, *ROWS], "   "),
+    "quoted.csv": joined([[f'"{cell}"' for cell in row] for row in [HEADER, *ROWS]]),
+    "titled.csv": "Run 7,,,\nRate,50,,\n\n" + CLEAN,
+    "units.csv": joined([["", "sensor", "", ""], HEADER, ["s", "g", "g", ""], *ROWS]),
+    "gaps.csv": joined([HEADER, ROWS[0], [], ["  "], *ROWS[1:], ["", "", "", ""]]),
+    "trailing.csv": joined([HEADER, *ROWS], ", ", ",\n"),
+    "joined.csv": joined([HEADER, *ROWS[:3], HEADER, ROWS[3]]),
+    "totals.csv": CLEAN + "Total,6.75,1029.875,\n",
+    "dates.csv": CLEAN.replace("\n0.0", "\n31.01.2024 10:00:0").replace("time", "Datum"),
+    "cases.csv": CLEAN.replace("walk", " Walk", 1).replace("time,", "Time (s),"),
+    "numbered.csv": CLEAN.replace("walk", "2.0").replace("run", "1"),
+    "pandas.csv": joined([["", *HEADER], *([str(i), *row] for i, row in enumerate(ROWS))]),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="log.csv", encoding="utf-8"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_every_form_gives_the_same_windows(saved, name):
+    batch = read(saved(SAVED[name], name), (1, 2, 2))
+    assert pairs(batch) == WINDOWS
+    assert "Columns used: ax, ay. Labels: label. Left out: " in batch.origin.description
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_windows_own_encodings(saved, encoding):
+    path = saved(CLEAN.replace("ay", "°C"), encoding=encoding)
+    assert pairs(read(path, (1, 2, 2))) == WINDOWS
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.replace("0.125", ""), "Line 4 .* no value in 'ay'"),
+        (CLEAN.replace("1.5", "n/a"), "Line 2 .* 'n/a' in 'ax'"),
+        (CLEAN.replace("1024", "1\x00024"), "Line 3"),
+        (CLEAN.replace("1024", '"1,024"'), "Line 3 .* thousands"),
+        (CLEAN.replace("7.75", "7,75"), "Line 5 .* more than the 4 cells"),
+        (CLEAN.replace("7.75", "7,7,5,5"), "Line 5 .* more than the 4 cells"),
+        (CLEAN.replace("run", '"run', 1), "quote"),
+        ("a;b\n1,500;2\n3;4\n", "'1,500'.*--decimal ,"),
+        ("a;b\n1.500;2\n3;4\n", "'1.500'.*thousands"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "2 name.*4 cells"),
+        ("value\n1,5\n2,5\n", "decimal marks"),
+        ("ay,ax\n1,2\n3,4\n", "unusual order"),
+        ("a,b,c\n1,2,3\n4,5,6\n", r"3 column.*\(1, 2, 2\).*--columns"),
+        ("time,a,b\n" + "".join(f"{9 - i},1,2\n" for i in range(6)), "backwards"),
+        ("a,b\n1,2\n", "1 rows .* takes 2"),
+        ("a,b\n", "no rows"),
+        ("a,b,target\n1,2,1.500\n3,4,20\n1,2,1\n3,4,5\n", "'1.500'.*thousands"),
+    ],
+)
+def test_what_could_be_misread_is_named(saved, content, cause):
+    with pytest.raises(DataError, match=cause):
+        read(saved(content), (1, 2, 2))
+
+
+def test_options_settle_what_is_ambiguous(saved):
+    path = saved("b;a;state\n1,500;2;on\n3;4;on\n")
+    settings = {"columns": "A,1", "label_column": "state", "classes": ["on", "off"]}
+    batch = read(path, (1, 2, 2), decimal=",", scale=2, mean=(4, 0), **settings)
+    assert pairs(batch) == [([0, 3, 4, 6], 0)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "op", "window"),
+    [
+        ((1, 3, 2), "linear", [1, 2, 4, 3, 0, 6]),
+        ((1, 2, 3), "conv", [1, 4, 0, 2, 3, 6]),
+        ((1, 3, 2, 1), "conv", [1, 2, 4, 3, 0, 6]),
+        ((1, 2, 2), "conv", [1, 4, 2, 3]),
+        ((1, 6), "linear", [1, 2, 4, 3, 0, 6]),
+    ],
+)
+def test_a_window_lies_as_the_model_takes_it(saved, shape, op, window):
+    batch = read(saved("1,2\n4,3\n0,6\n"), shape, op=op, columns=[1, 2])
+    assert pairs(batch) == [(window, None)]
+
+
+def test_a_flat_input_does_not_vouch_for_the_columns(saved):
+    with pytest.warns(UserWarning, match="3 rows of 2 columns"):
+        read(saved("1,2\n4,3\n0,6\n"), (1, 6))
+    with pytest.raises(DataError, match="2 column"):  # one channel
+        read(saved("1,2\n4,3\n0,6\n"), (1, 1, 6), op="conv")
+
+
+def test_a_clock_is_known_by_its_steps_and_a_temperature_is_no_clock(saved):
+    rows = [[str(100 + 20 * i), str(20 + i % 3), str(i % 2)] for i in range(20)]
+    for header in ([], [["stamp", "T", "b"]]):
+        assert pairs(read(saved(joined(header + rows)), (1, 20, 2)))[0][0][:4] == [20, 0, 21, 1]
+
+
+def test_a_class_is_its_windows_commonest_and_a_value_its_last(saved):
+    path = saved("a,label\n1,average\n5,average\n2,good\n3,good\n0,average\n4,average\n")
+    assert [label for _, label in pairs(read(path, (1, 3)))] == [0, 0]
+    path = saved("a;target\n1;0,5\n5;0,5\n2;-1,25\n")
+    assert pairs(read(path, (1, 3), outputs=1)) == [([1, 5, 2], -1.25)]
+
+
+def test_a_folder_for_each_class_and_no_window_across_files(saved, tmp_path):
+    saved("a,b\n1,2\n3,4\n5,6\n", "idle/one.csv")
+    saved("B;A\n8;7\n0;9\n", "wave/two.csv")
+    saved("Recorded in 2024, 3 people\n", "README.txt")
+    assert pairs(read(tmp_path, (1, 2, 2))) == [([1, 2, 3, 4], 0), ([7, 8, 9, 0], 1)]
+    saved("a,c\n1,2\n3,4\n", "wave/three.csv")
+    with pytest.raises(DataError, match=r"three\.csv has other columns"):
+        read(tmp_path, (1, 2, 2))
+
+
+@pytest.mark.parametrize(("hop", "most"), [(1, 1024), (1, 64), (4, 1024), (16, 1024), (40, 20)])
+def test_no_row_is_in_two_parts(saved, monkeypatch, hop, most):
+    monkeypatch.setattr(tables, "_BLOCK_CHARACTERS", 700)
+    batch = read(
+        saved("a\n" + joined([[str(i)] for i in range(1000)])), (1, 16), hop=hop, most=most
+    )
+    windows, parts = batch.arguments["x"][:, 0], np.array(batch.parts)
+    assert (np.diff(windows) == 1).all() and not (windows[:, 0] % hop).any()
+    rows = [set(windows[parts == part].ravel()) for part in ("calibration", "scoring", "held_out")]
+    assert not any(one & other for one, other in itertools.combinations(rows, 2))
+    assert 0.15 < np.mean(parts == "held_out") < 0.35
+    assert len(windows) >= 0.75 * min(most, 984 // hop + 1)
+    assert windows.min() < 150 and windows.max() > 850
+
+
+def test_memory_does_not_grow_with_the_table(saved, monkeypatch):
+    monkeypatch.setattr(tables, "_BLOCK_CHARACTERS", 2**15)
+    peaks = []
+    for rows in (20_000, 200_000):
+        path = saved("a,b\n" + "1.5,2\n3,4.25\n" * (rows // 2))
+        tracemalloc.start()
+        read(path, (1, 8, 2), most=16)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]
+
+
+def test_limits_are_refused(saved):
+    with pytest.raises(DataError, match="more than 4,194,304 characters"):
+        read(saved("1" * (bounds.LINE.most + 1)), (1, 2))
+    with pytest.raises(DataError, match="more than 65,536 columns"):
+        read(saved("1," * (bounds.COLUMNS.most + 1)), (1, 2))
