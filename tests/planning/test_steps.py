@@ -15,7 +15,6 @@ from mpplanner.simulation.quant.compensation import (
     Feedback,
     Targets,
     compensated_errors,
-    compensated_steps,
 )
 from mpplanner.simulation.quant.covariance import Covariance
 
@@ -67,9 +66,7 @@ def test_trial_errors_are_those_that_rounding_leaves():
     taps, channels = (x @ x.mT for x in (torch.randn(1, 4, 9), torch.randn(1, 12, 20)))
     covariance, whole = Covariance(taps, channels), torch.kron(taps[0], channels[0])
     weight, one = 10 * torch.randn(1, 2000, 48), torch.ones(1, 2000, 1)
-    real = weight - compensated_steps(
-        Targets(weight, one, -127 * one, 127 * one), Feedback.of(covariance)
-    )
+    real = weight - Feedback.of(covariance).steps(Targets(weight, one, -127 * one, 127 * one))
     trial = compensated_errors(torch.rand(weight.shape) - 0.5, covariance)
     assert torch.allclose(real[0].T.cov(), trial[0].T.cov(), atol=0.03)
     powers = [float((x @ whole * x).sum(2).mean()) for x in (real, trial)]

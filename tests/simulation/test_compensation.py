@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mpplanner.simulation.quant.compensation import Feedback, Targets, compensated_steps
+from mpplanner.simulation.quant.compensation import Feedback, Targets
 from mpplanner.simulation.quant.covariance import Covariance
 
 
@@ -16,7 +16,7 @@ def test_each_column_is_the_best_one_given_those_that_are_rounded(taps, channels
     weight = 3 * torch.randn(1, 2, len(order), generator=generator).double()
     scale, end = 0.5 + torch.rand(weight.shape, generator=generator).double(), torch.ones(1, 2, 1)
     feedback = Feedback.of(Covariance(*(factor[None] for factor in factors)))
-    steps = compensated_steps(Targets(weight, scale, -4 * end, 5 * end), feedback)
+    steps = feedback.steps(Targets(weight, scale, -4 * end, 5 * end))
     errors = (weight - steps * scale)[0]
     for count in range(1, len(order) + 1):
         free, done, at = order[:count], order[count:], order[count - 1]

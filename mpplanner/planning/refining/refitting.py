@@ -18,6 +18,7 @@ from mpplanner.planning.scoring.ladders import Ladder
 from mpplanner.planning.scoring.padding import Padding, padding_masks
 from mpplanner.simulation.blocks import split
 from mpplanner.simulation.program import Values
+from mpplanner.simulation.quant.beam import Beam
 from mpplanner.simulation.quant.layers import Layer, find_layer
 from mpplanner.simulation.quant.moments import InputStatistics
 from mpplanner.simulation.quant.rounding import (
@@ -35,6 +36,7 @@ _ROWS, _MOST_COLUMNS = 8192, 8192
 _MOST_VALUES = 2**25  # in a layer's rows
 _DAMPING = 1.5  # times the inputs' mean variance
 _LARGEST_GAIN = 1.25
+_MOST_PATHS, _MOST_SEARCHED = 32, 10**8  # of a beam, and its paths times all weights
 
 
 def refitted(
@@ -46,6 +48,8 @@ def refitted(
     found = filter(None, (find_layer(graph, name) for name in options.inputs))
     layers = {x.uses[0].node.name: x for x in found if len(x.uses) == 1}
     cuts = [at for at, step in enumerate(program.steps) if step.node in layers]
+    size = sum(graph.tensors[layer.weight].elements for layer in layers.values())
+    paths = min(max(_MOST_SEARCHED // (1 + size), 2), _MOST_PATHS)
     choices = context.candidates.activations
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.rounded}
 
@@ -64,11 +68,14 @@ def refitted(
             pairs = zip(exact, drifted, strict=True)
             moved, mean, rows = _moved(context, layer, pairs, len(exact))
             covariance = options.inputs[name].covariance
-            if is_coded(width):  # a covariance with less damping would spread its codes
-                inputs = InputStatistics(mean, covariance)
+            if covariance and not is_coded(width):  # less damping would spread coded weights
+                covariance = covariance.settled_by(rows)
+            inputs = InputStatistics(
+                mean, covariance, covariance and Beam.of(covariance, layer.taps, paths)
+            )
+            if is_coded(width):
                 weights[name] = ladders[name].again(width, moved, inputs) or weights[name]
             else:
-                inputs = InputStatistics(mean, covariance and covariance.settled_by(rows))
                 weights[name] = _rounded(context, layer, width, moved, inputs)
         constants: dict[str, torch.Tensor] = {}
         for name in weights.keys() & {x for step in block.program.steps for x in step.inputs}:
@@ -133,8 +140,8 @@ def _rounded(
     careful = compensated_widths(context.candidates, choice, [bits])
     keeps_zeros = context.candidates.tpc.storage.compression != "none"
     rounded = round_constant(moved, choice, [bits], careful, layer, inputs, keeps_zeros)[bits]
-    if bits >= CODED_BITS or inputs.covariance is None or choice.out_axis != layer.out_axis:
+    if bits >= CODED_BITS or inputs.beam is None or choice.out_axis != layer.out_axis:
         return rounded
     weight = moved[layer.weight]
-    coded = on_best_scales(layer, weight, choice, rounded.coded, inputs.covariance, keeps_zeros)
+    coded = on_best_scales(layer, weight, choice, rounded.coded, inputs.beam, keeps_zeros)
     return Rounded(coded, moved_bias(layer, inputs, moved, coded.real()))

@@ -25,7 +25,7 @@ from mpplanner.simulation.quant.steps import Stepper
 _RUNG = 2**0.25  # between coarsenesses: a quarter of a bit a weight
 _MOST_RUNGS, _LEAST_RISE = 64, 0.04  # bits a weight, from one rung to the next
 _COARSEST = 3.0  # steps in root mean squares of the weights: about 0.4 bits each
-_NEARBY = (0.96, 0.98, 0.99, 1, 1.01, 1.03, 1.08)
+_MOST_TRIES, _NEAR_ENOUGH = 6, 0.012  # bits a weight
 _FILLS = (0.5, 0.8, 0.92, 1.0)
 _SMALL = 2**15  # weights
 _FLOORS = np.array([0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 4, 16])
@@ -124,9 +124,16 @@ class Ladder:
     def again(self, width: float, constants: Values, inputs: InputStatistics) -> Rounded | None:
         """Slightly other weights, on the finest steps near those of a rung that keep its width."""
         stepper = replace(self._stepper, constants=constants, inputs=inputs)
-        steps = self._steps(self._likely_width(width))
-        found = map(self._with_rate, stepper.in_steps([steps * x for x in _NEARBY]))
-        return next((x for x in found if x.coded.width <= width), None)
+        steps, factor, best = self._steps(self._likely_width(width)), 1.0, None
+        for _ in range(_MOST_TRIES):
+            found = self._with_rate(*stepper.in_steps([steps * factor]))
+            spare = width - found.coded.width
+            if spare >= 0 and (best is None or found.coded.width > best.coded.width):
+                best = found
+            if 0 <= spare < _NEAR_ENOUGH:
+                break
+            factor *= 2 ** (_NEAR_ENOUGH / 2 - spare)  # halving a step costs a bit
+        return best
 
     def score(self, rounded: Rounded) -> float:
         return self._score(self._stepper.errors(rounded.coded))

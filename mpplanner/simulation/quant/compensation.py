@@ -28,42 +28,65 @@ class Targets:
 
 
 @dataclass(frozen=True, eq=False)
+class Factor:
+    """A covariance's Cholesky factor, with its columns in the order of rounding, last first."""
+
+    order: torch.Tensor
+    shares: torch.Tensor  # for each column, the share of every later one's error that it absorbs
+    variances: torch.Tensor  # the cost of a squared miss in each column
+
+    @classmethod
+    def of(cls, covariance: torch.Tensor, order: torch.Tensor | None = None) -> Factor:
+        """The usual order ends on the largest variance."""
+        if order is None:
+            order = covariance.diagonal(dim1=1, dim2=2).sum(0).argsort()
+        ordered = covariance.index_select(1, order).mT.contiguous().index_select(1, order)
+        factor, failed = torch.linalg.cholesky_ex(ordered)
+        if failed.any():  # values near overflow: round to nearest
+            factor = torch.eye(len(order)).to(factor).repeat(len(factor), 1, 1)
+        roots = factor.diagonal(dim1=1, dim2=2).clone()
+        return cls(order, factor.div_(roots[:, None]).mT, roots.square())
+
+
+@dataclass(frozen=True, eq=False)
 class Feedback:
-    """A covariance, with the `_shares` of both its factors."""
+    """A covariance, with both its factors."""
 
     covariance: Covariance
-    taps: tuple[torch.Tensor, torch.Tensor]
-    channels: tuple[torch.Tensor, torch.Tensor]
+    taps: Factor
+    channels: Factor
 
     @classmethod
     def of(cls, covariance: Covariance) -> Feedback:
-        return cls(covariance, _shares(covariance.taps), _shares(covariance.channels))
+        return cls(covariance, Factor.of(covariance.taps), Factor.of(covariance.channels))
+
+    def steps(self, targets: Targets) -> torch.Tensor:
+        """Each weight's steps from zero, as (groups, outputs, columns)."""
+        return _steps(targets, self.taps, self.channels)
 
 
 @torch.inference_mode()  # most of the time goes in calling small ops, which is cheaper so
-def compensated_steps(targets: Targets, feedback: Feedback) -> torch.Tensor:
-    """Each weight's steps from zero, as (groups, outputs, columns)."""
-    (tap_order, tap_shares), (channel_order, channel_shares) = feedback.taps, feedback.channels
-    order = (tap_order[:, None] * len(channel_order) + channel_order).flatten()
+def _steps(targets: Targets, taps: Factor, channels: Factor) -> torch.Tensor:
+    order = (taps.order[:, None] * len(channels.order) + channels.order).flatten()
 
     def by_tap(matrix: torch.Tensor) -> torch.Tensor:
         """(groups, taps, channels, outputs), in the order of rounding."""
         columns = matrix.mT.contiguous()
         whole = columns.shape[1] == len(order)
         columns = columns.index_select(1, order) if whole else columns.expand(-1, len(order), -1)
-        return columns.unflatten(1, (len(tap_order), -1))
+        return columns.unflatten(1, (len(taps.order), -1))
 
     weight, *grids = map(by_tap, vars(targets).values())
     steps, error = weight.clone(), torch.empty_like(weight)
-    sweep = _Sweep(channel_shares, weight.shape[3])
-    for tap in reversed(range(len(tap_order))):
+    sweep = _Sweep(channels.shares, weight.shape[3])
+    for tap in reversed(range(len(taps.order))):
         goal, exact = steps[:, tap], weight[:, tap]
-        if tap + 1 < len(tap_order):
+        if tap + 1 < len(taps.order):
             # Under a Kronecker product, the error of the taps already done moves this tap's goal.
-            carried = tap_shares[:, tap : tap + 1, tap + 1 :] @ error[:, tap + 1 :].flatten(2)
+            carried = taps.shares[:, tap : tap + 1, tap + 1 :] @ error[:, tap + 1 :].flatten(2)
             exact = goal.add_(carried.view_as(goal)).clone()
         sweep.round(goal, exact, error[:, tap], [x[:, tap] for x in grids], 0, goal.shape[1])
-        if 0 < tap < len(tap_order) - 1:
+        if 0 < tap < len(taps.order) - 1:
             error[:, tap] += weight[:, tap] - exact
     return steps.flatten(1, 2).index_select(1, order.argsort()).mT
 
@@ -71,25 +94,14 @@ def compensated_steps(targets: Targets, feedback: Feedback) -> torch.Tensor:
 def compensated_errors(misses: torch.Tensor, covariance: Covariance) -> torch.Tensor:
     """The weights' errors, if each rounding misses its goal by `misses`. Both are as `Targets`."""
     errors = misses.unflatten(2, (covariance.taps.shape[1], -1))
-    for axis, factor in ((2, covariance.taps), (3, covariance.channels)):
-        order, shares = _shares(factor)
-        lines = errors.index_select(axis, order).movedim(axis, 1)
+    for axis, factor in enumerate(map(Factor.of, (covariance.taps, covariance.channels)), 2):
+        lines = errors.index_select(axis, factor.order).movedim(axis, 1)
         found = torch.linalg.solve_triangular(
-            shares, lines.flatten(2), upper=True, unitriangular=True
+            factor.shares, lines.flatten(2), upper=True, unitriangular=True
         )
-        errors = found.reshape(lines.shape).movedim(1, axis).index_select(axis, order.argsort())
+        errors = found.reshape(lines.shape).movedim(1, axis)
+        errors = errors.index_select(axis, factor.order.argsort())
     return errors.flatten(2)
-
-
-def _shares(covariance: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """An order that ends on the largest variance, and for each column in that order the share of
-    every later column's error that it should absorb."""
-    order = covariance.diagonal(dim1=1, dim2=2).sum(0).argsort()
-    ordered = covariance.index_select(1, order).mT.contiguous().index_select(1, order)
-    factor, failed = torch.linalg.cholesky_ex(ordered)
-    if failed.any():  # values near overflow: round to nearest
-        return order, torch.zeros_like(covariance)
-    return order, factor.div_(factor.diagonal(dim1=1, dim2=2).clone()[:, None]).mT
 
 
 class _Sweep:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
+from mpplanner.simulation.quant.beam import Beam
 from mpplanner.simulation.quant.covariance import Covariance
 from mpplanner.simulation.quant.layers import Layer, LayerUse
 
@@ -37,6 +38,7 @@ class InputStatistics:
 
     mean: torch.Tensor  # (groups, 1, columns)
     covariance: Covariance | None
+    beam: Beam | None = None  # of that covariance, where there is time to search
 
 
 class Moments:

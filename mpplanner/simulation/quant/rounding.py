@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from mpplanner.hardware.choices import Candidates, WeightChoice
-from mpplanner.simulation.quant.compensation import Feedback, Targets, compensated_steps
+from mpplanner.simulation.quant.beam import Beam
+from mpplanner.simulation.quant.compensation import Feedback, Targets
 from mpplanner.simulation.quant.covariance import Covariance
 from mpplanner.simulation.quant.grid import Coded, Grid
 from mpplanner.simulation.quant.layers import Layer
@@ -57,9 +58,8 @@ def round_constant(
     weight = constants[choice.name]
     coded: dict[int, Coded] = {}
     if layer and inputs and inputs.covariance and careful:
-        coded |= _in_slices(
-            layer, weight, choice, careful, Feedback.of(inputs.covariance), keeps_zeros
-        )
+        feedback = inputs.beam or Feedback.of(inputs.covariance)
+        coded |= _in_slices(layer, weight, choice, careful, feedback, keeps_zeros)
     for bits in widths:
         if bits not in coded:
             grid = weight_grid(weight, choice, bits)
@@ -92,7 +92,7 @@ def _in_slices(
     weight: torch.Tensor,
     choice: WeightChoice,
     widths: Sequence[int],
-    feedback: Feedback,
+    feedback: Feedback | Beam,
     keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
     """Output channels with scales of their own are independent, so a large kernel goes in parts."""
@@ -119,7 +119,7 @@ def _compensated(
     weight: torch.Tensor,
     choice: WeightChoice,
     widths: Sequence[int],
-    feedback: Feedback,
+    feedback: Feedback | Beam,
     keeps_zeros: bool,
 ) -> Mapping[int, Coded]:
     covariance = feedback.covariance
@@ -137,7 +137,7 @@ def compensated(
     weight: torch.Tensor,
     choice: WeightChoice,
     grids: Sequence[Grid],
-    feedback: Feedback,
+    feedback: Feedback | Beam,
     keeps_zeros: bool,
 ) -> list[Coded]:
     """The weights on each grid. All go through one sweep, side by side."""
@@ -155,7 +155,7 @@ def compensated(
     if keeps_zeros and not matrix.all():
         is_free = targets.weight != 0
         targets = replace(targets, fewest=targets.fewest * is_free, most=targets.most * is_free)
-    steps = compensated_steps(targets, feedback).chunk(len(grids), dim=1)
+    steps = feedback.steps(targets).chunk(len(grids), dim=1)
     is_free_to_gain = not choice.spec.power_of_two and any(grid.scale.ndim for grid in grids)
     response = feedback.covariance.times(matrix) if is_free_to_gain else None
     coded = []
@@ -174,7 +174,7 @@ def on_best_scales(
     weight: torch.Tensor,
     choice: WeightChoice,
     first: Coded,
-    covariance: Covariance,
+    beam: Beam,
     keeps_zeros: bool,
 ) -> Coded:
     """Each output channel as in `first`, or on the next finer or coarser scales if it errs less.
@@ -183,10 +183,9 @@ def on_best_scales(
     """
     factor, grid = 2 if choice.spec.power_of_two else _NEXT_SCALE, first.grid
     grids = [replace(grid, scale=grid.scale * x) for x in (factor, 1 / factor)]
-    feedback = Feedback.of(covariance)
-    best, least = first, _errors(layer, weight, first, covariance)
-    for trial in compensated(layer, weight, choice, grids, feedback, keeps_zeros):
-        errors = _errors(layer, weight, trial, covariance)
+    best, least = first, _errors(layer, weight, first, beam.covariance)
+    for trial in compensated(layer, weight, choice, grids, beam, keeps_zeros):
+        errors = _errors(layer, weight, trial, beam.covariance)
         is_better, least = errors < least, errors.fmin(least)
         scale = trial.grid.scale.where(is_better, best.grid.scale)
         best = Coded(trial.codes.where(is_better, best.codes), replace(grid, scale=scale))

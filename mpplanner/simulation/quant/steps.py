@@ -83,7 +83,7 @@ class Stepper:
     def in_steps(self, trials: Sequence[torch.Tensor]) -> list[Rounded]:
         grids, count = list(map(self._grid, trials)), max(1, _MOST_AT_ONCE // self._matrix.numel())
         parts = (grids[start : start + count] for start in range(0, len(grids), count))
-        feedback = Feedback.of(self._covariance)
+        feedback = self.inputs.beam or Feedback.of(self._covariance)
         return [
             Rounded(self._with_fine_zeros(coded), self._bias(coded.real()))
             for part in parts
