@@ -65,7 +65,8 @@ def _for_two_samples(source: TorchSource) -> Program | None:
     try:
         program, held = source.exported, source.held
         if source.module is not None:
-            program = without_aliased_writes(capture(source.module, source.signature, arguments))
+            both = replace(source.sample, arguments=arguments)
+            program = without_aliased_writes(capture(source.module, source.signature, both))
             held = held_tensors(program)
         elif source.baked_batch > 2:
             return None

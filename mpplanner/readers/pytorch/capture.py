@@ -17,7 +17,8 @@ from torch.export import ExportedProgram
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.pytorch import source_location
 from mpplanner.readers.pytorch.dependence import known_values, reads_only_constants
-from mpplanner.readers.pytorch.example import Arguments, call_form
+from mpplanner.readers.pytorch.example import Arguments, Example, call_form
+from mpplanner.readers.pytorch.remembering import assigning_in_place
 from mpplanner.simulation.data.binding import Signature
 
 _ADVICE = {
@@ -43,7 +44,12 @@ def quietly() -> Iterator[None]:
         logging.disable(disabled)
 
 
-def capture(model: nn.Module, signature: Signature, arguments: Arguments) -> ExportedProgram:
+def capture(model: nn.Module, signature: Signature, sample: Example) -> ExportedProgram:
+    with assigning_in_place(model, sample.assigned):
+        return _exported(model, signature, sample.arguments)
+
+
+def _exported(model: nn.Module, signature: Signature, arguments: Arguments) -> ExportedProgram:
     positional, named = call_form(signature, arguments)
     args = tuple(positional.values())
     try:

@@ -30,20 +30,22 @@ class Example:
     output_axes: tuple[int | None, ...] | None = None  # per returned tensor, where known
     notes: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()  # where the model is cut
+    assigned: tuple[str, ...] = ()  # the buffers that a call replaces
 
     def to_json(self) -> Any:
         return {
             "arguments": _encode(self.arguments),
             "input_axes": dict(self.input_axes),
             "output_axes": self.output_axes,
-        } | ({"outputs": list(self.outputs)} if self.outputs else {})
+        } | {key: list(x) for key in ("outputs", "assigned") if (x := getattr(self, key))}
 
     @classmethod
     def from_json(cls, data: Any, device: torch.device) -> Example:
         if "arguments" not in data:
             raise ModelError("It was an ONNX or TFLite model, and this is PyTorch: pass that file.")
-        axes = data["output_axes"]
-        return cls(_decode(data["arguments"], device), data["input_axes"], axes and tuple(axes))
+        arguments, axes = _decode(data["arguments"], device), data["output_axes"]
+        assigned = tuple(data.get("assigned", ()))
+        return cls(arguments, data["input_axes"], axes and tuple(axes), assigned=assigned)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class ModuleProber:
     def __init__(self, model: nn.Module, signature: Signature, origin: str) -> None:
         self.model, self.signature, self.origin = model, signature, origin
         self.errors: list[Exception] = []
+        self.written: dict[str, bool] = {}  # buffers that a call changes: whether by assignment
 
     def example(self, given: Arguments, guessed: frozenset[str]) -> Example:
         """One sample of `given`, in the first types that the model takes."""
@@ -80,7 +81,7 @@ class ModuleProber:
     def result(self, arguments: Arguments) -> Any:
         """What the model returns, with its buffers put back as they were. None if it fails."""
         positional, named = call_form(self.signature, map_arrays(arguments, lambda _, x: x.clone()))
-        buffers = {name: buffer.clone() for name, buffer in self.model.named_buffers()}
+        buffers = {name: (x, x.clone()) for name, x in self.model.named_buffers()}
         try:
             with torch.no_grad(), onednn_products():
                 result = self.model(*positional.values(), **named)
@@ -89,9 +90,12 @@ class ModuleProber:
             self.errors.append(error)
             return None
         finally:
-            for name, saved in buffers.items():
+            for name, (old, saved) in buffers.items():
                 owner, _, attribute = name.rpartition(".")
-                if not _equal(self.model.get_buffer(name), saved):
+                new = self.model.get_buffer(name)
+                if new is not old or not _equal(new, saved):
+                    is_assigned = new is not old and new is not None and new.numel() == old.numel()
+                    self.written[name] = is_assigned or self.written.get(name, False)
                     setattr(self.model.get_submodule(owner), attribute, saved)
 
     def _failure(self, given: Arguments) -> MPPlannerError:

@@ -31,6 +31,7 @@ from mpplanner.readers.pytorch.example import (
 )
 from mpplanner.readers.pytorch.interpreter import identity, walk
 from mpplanner.readers.pytorch.probing import ModuleProber
+from mpplanner.readers.pytorch.remembering import changed_attributes, check_memory
 from mpplanner.readers.pytorch.sample_axes import divide
 from mpplanner.readers.pytorch.state_arguments import with_recorded_state, with_state_arguments
 from mpplanner.readers.source import Request
@@ -113,15 +114,28 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
         given = with_state_arguments(module, signature, request, declared_batch(original))
         kept = snapshot.of_module(original, module)
         moved = map_arrays(given.arguments, lambda _, x: x.to(device))
-        sample = ModuleProber(module, signature, given.origin).example(moved, given.guessed)
+        prober = ModuleProber(module, signature, given.origin)
+        sample = prober.example(moved, given.guessed)
+        sample = replace(sample, assigned=tuple(x for x in prober.written if prober.written[x]))
+        changed = [] if on_meta else [*prober.written, *changed_attributes(kept, module)]
     else:
         module, sample = private_copy(original), Example.from_json(example, device)
-        kept = snapshot.of_module(original, module)
+        kept, changed = snapshot.of_module(original, module), []
     positional, named = call_form(signature, sample.arguments)
     sample = replace(sample, arguments=positional | named, outputs=request.outputs)
-    program = without_aliased_writes(capture(module, signature, sample.arguments))
+    try:
+        program = without_aliased_writes(capture(module, signature, sample))
+    except ModelError:
+        if not changed:
+            raise
+        module = private_copy(kept)  # without what it remembers of the prober's two samples
+        program = without_aliased_writes(capture(module, signature, sample))
     held = held_tensors(program)
     runnable = _runnable(program, held, sample, original)
+    if changed:
+        uncut = replace(sample, outputs=())
+        whole = _runnable(program, held, uncut, original) if sample.outputs else runnable
+        check_memory(kept, signature, sample.arguments, whole, changed)
     if _generates_text(original):
         runnable = replace(runnable, graph=_with_cache(runnable.graph))
     return TorchSource(signature, runnable, sample, program, held, module, kept)

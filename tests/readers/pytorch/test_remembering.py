@@ -1,0 +1,123 @@
+"""State as people keep it in a module: it is carried as the module carries it, or refused."""
+
+import copy
+from collections import deque
+
+import pytest
+import torch
+from torch import nn
+
+import mpplanner as mp
+
+FAST = mp.SearchConfig(effort="fast", cache=False)
+
+
+class Remembering(nn.Module):
+    """`step` takes the module and a frame, and gives what is set beside the frame."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.layer = step, nn.Linear(8, 3)
+        self.register_buffer("a", torch.zeros(1, 4))
+        self.register_buffer("b", torch.zeros(1, 4))
+        self.register_buffer("flat", torch.zeros(4))
+        self.register_buffer("ring", torch.zeros(3, 4))
+        self.plain, self.none, self.count = torch.zeros(1, 4), None, 0
+        self.queue = deque([torch.zeros(1, 4)] * 2, 2)
+
+    def forward(self, x):
+        return self.layer(torch.cat([self.step(self, x), x], 1))
+
+
+def previous(self, x):
+    old, self.a = self.a, x
+    return old
+
+
+def delayed(self, x):
+    old, self.b, self.a = self.b, self.a, x.detach()
+    return old
+
+
+def shifted(self, x):
+    whole = torch.cat([self.ring, x])
+    self.ring = whole[1:]
+    return whole[:1]
+
+
+def broadcast(self, x):
+    self.flat = 0.7 * self.flat + x
+    return self.flat
+
+
+def plain(self, x):
+    old, self.plain = self.plain, x
+    return old
+
+
+def from_none(self, x):
+    self.none = x if self.none is None else (self.none[:1] + x) / 2
+    return self.none
+
+
+def indexed(self, x):
+    self.ring[self.count % 3] = x[0]
+    self.count += 1
+    return self.ring[:1]
+
+
+def decimated(self, x):
+    self.count += 1
+    return x * (self.count % 16 == 0)
+
+
+def queued(self, x):
+    self.queue.append(x)
+    return self.queue[0]
+
+
+def primed(self, x):
+    if not self.count:
+        self.a.copy_(x)
+    self.count = 1
+    return self.a.lerp_(x, 0.1)
+
+
+def cached(self, x):
+    if self.none is None:
+        self.none = torch.arange(4.0)
+    self.count, self.plain = self.count + 1, x.detach()
+    return x * self.none
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("step", [previous, delayed, shifted, broadcast])
+def test_a_buffer_that_is_assigned_is_state(step, is_nested, tmp_path):
+    model = nn.Sequential(Remembering(step)) if is_nested else Remembering(step)
+    plan = mp.search(model, torch.randn(4, 30, 4), "c", input_shapes=(1, 4), config=FAST)
+    assert not any(buffer.any() for buffer in model.buffers())
+    plan.save(tmp_path / "plan")
+    modules = copy.deepcopy(model), mp.load_plan(tmp_path / "plan", model).apply()
+    frames = torch.randn(20, 1, 4).clamp(-2, 2)
+    exact, found = (torch.cat([module(x) for x in frames]) for module in modules)
+    assert (found - exact).std() < 0.05 * exact.std()
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (plain, "plain"),
+        (from_none, "none"),
+        (indexed, "count"),
+        (decimated, "count"),
+        (queued, "queue"),
+        (primed, "count"),
+    ],
+)
+def test_other_memory_is_refused_by_name(step, name):
+    with pytest.raises(mp.ModelError, match=rf"remembers self\.0\.{name} from call to call"):
+        mp.analyze(nn.Sequential(Remembering(step)), input_shapes=(1, 4))
+
+
+def test_caches_counts_and_records_are_no_memory():
+    assert mp.analyze(Remembering(cached), input_shapes=(1, 4)).macs == 24
