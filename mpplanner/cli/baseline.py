@@ -54,6 +54,7 @@ class _EarlierGrade(BaseModel):
     metric: Annotated[float, Field(allow_inf_nan=False)] | None
     doubt: str | None
     labels: str | None = None
+    metric_name: str | None = None
 
 
 class _Sized(BaseModel):
@@ -149,7 +150,13 @@ class Baseline:
         if not (found and earlier and reference) or len(found.values) != len(reference.values):
             raise DataError(
                 f"--max-drop cannot be judged: the baseline {self.path} holds no such figure as "
-                "this run's. Write it with the same --data and --metric."
+                "this run's. Write it with `mpplanner size`, and the same --data and --metric."
+            )
+        if found.kind == "evaluate" and earlier.metric_name not in (None, grade["metric_name"]):
+            raise DataError(
+                f"--max-drop cannot be judged: the baseline {self.path} is by the metric "
+                f"{earlier.metric_name!r}, and this run by {grade['metric_name']!r}. Write it with "
+                "the same --metric."
             )
         if found.kind != "evaluate" and earlier.samples != grade["samples"]:
             raise DataError(

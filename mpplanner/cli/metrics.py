@@ -52,6 +52,7 @@ def load(spec: str | None) -> Callable[[Any], float] | None:
                 f"--metric {spec} must return one number, not a {type(result).__name__}."
             ) from None
 
+    evaluate.__name__ = name
     return evaluate
 
 

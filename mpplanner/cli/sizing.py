@@ -17,6 +17,7 @@ from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.report.comparison import compare
 from mpplanner.report.report_input import Record, ReportInput
 from mpplanner.resources.utilization import ResourceUtilization
+from mpplanner.simulation.data.files import Files
 
 _FILES = (".onnx", ".tflite", ".pt2")
 
@@ -79,14 +80,16 @@ class Sizer:
             )
         if not is_trained or (self.data.data is None and not self.needs_accuracy):
             return prepared, None
-        from mpplanner.tools.grading.run import graded
+        from mpplanner.tools.grading.run import NoAccuracyError, graded
 
+        data = None
         try:
-            grade = graded(
-                prepared.source, prepared.states, labelled(), self.evaluate, self.max_samples
-            )
+            data = labelled()
+            grade = graded(prepared.source, prepared.states, data, self.evaluate, self.max_samples)
         except (DataError, ModelError) as error:
-            if self.needs_accuracy:
+            # Arrays and pictures also give the input's shape. Other files serve only this.
+            is_bad = isinstance(data, Files) and not isinstance(error, ModelError | NoAccuracyError)
+            if self.needs_accuracy or is_bad:
                 raise
             cautions.warn(f"The accuracy of {options.model} is not measured. {error}")
             return prepared, None

@@ -12,18 +12,18 @@ from mpplanner.simulation.data.files import Files
 from mpplanner.simulation.synthetic.settings import Synthetic
 
 
-def attach(feed: Feed, source: Source) -> None:
+def attach(feed: Feed, source: Source, splits: bool = True) -> None:
     """Nothing is read or made until the feed is asked for a batch."""
     if feed.recipe is not None:
-        feed.make = partial(_made, feed.recipe, source)
+        feed.make = partial(_made, feed.recipe, source, splits)
 
 
-def _made(recipe: Files | Synthetic, source: Source, most: int | None) -> list[Batch]:
+def _made(recipe: Files | Synthetic, source: Source, splits: bool, most: int | None) -> list[Batch]:
     most = most or sample_limit(SearchConfig())
     if isinstance(recipe, Files):
         from mpplanner.simulation.data.file_samples import FileSamples
 
-        return FileSamples(recipe, source.signature, source.graph, most).batches()
+        return FileSamples(recipe, source.signature, source.graph, most).batches(splits)
 
     from mpplanner.planning.fidelity.objective import find_heads
     from mpplanner.readers.statistics import knowledge

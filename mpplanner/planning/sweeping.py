@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from mpplanner._util import units
+from mpplanner._util import cautions, units
 from mpplanner.errors import DataError, InfeasibleBudgetError
 from mpplanner.hardware.choices import Widths
 from mpplanner.planning.accuracy import Drop, floor_judgement
@@ -20,7 +21,7 @@ from mpplanner.planning.solver.goal import Goal
 from mpplanner.resources.meter import Meter
 from mpplanner.resources.pruning import Programs
 from mpplanner.resources.utilization import METRICS, RUTarget, amounts
-from mpplanner.simulation.data.real_labels import stacked
+from mpplanner.simulation.data.real_labels import are_binary, stacked
 from mpplanner.simulation.data.samples import FEWEST_SAMPLES
 
 _REFINEMENTS = 3
@@ -136,7 +137,8 @@ def check_labelled(context: SearchContext, drop: Drop) -> None:
     labels, reals = context.samples.held_out.labels, stacked(context.samples.held_out.real_labels)
     if unusable := context.samples.unusable:
         raise DataError(f"max_drop needs a metric, and the labels give none. {unusable.cause}")
-    if reals is None:
+    is_accuracy = reals is None or are_binary(reals)
+    if is_accuracy:
         drop.check_for_accuracy()
     if reals is None and None in labels:
         raise DataError(
@@ -155,4 +157,9 @@ def check_labelled(context: SearchContext, drop: Drop) -> None:
             f"max_drop cannot be judged on {context.samples.different} different sample(s), with "
             f"{kinds} different label(s) in the quarter that is held out. Give at least "
             f"{4 * FEWEST_SAMPLES}, each once and from every class, or pass evaluate= (--metric)."
+        )
+    if is_accuracy and 0 < drop.amount < 1 / len(labels):
+        cautions.warn(
+            f"max_drop is judged on {len(labels)} held-out samples, so a drop of {drop} is less "
+            f"than one answer and can pass unseen. Give {4 * math.ceil(1 / drop.amount):,} or more."
         )

@@ -10,6 +10,7 @@ import pytest
 from tests.cli.graded import codes_and_outputs, dense_file, outputs, rows
 from tests.report import models
 from tests.simulation import marks
+from tests.simulation.reading import write_dense
 
 
 def three_quarters_right(scores):
@@ -79,3 +80,36 @@ def test_a_published_qdq_file_takes_real_values_or_its_codes(run, folder, shared
     np.savez("real.npz", x=given["x"][:40], y=labels)
     grade = run("size", model, "--data", "real.npz", "--json").json["accuracy"]
     assert grade["top1"] == expected > 0.7 and grade["quantized"]
+
+
+def test_every_window_counts_and_a_fault_in_a_table_is_bad_input(run, folder):
+    write_dense("m.onnx", (1, 4, 2), np.eye(8)[:, :2])
+    values = rows(100)[:, :2]
+    lines = [f"{a},{b},{n // 10 % 2}\n" for n, (a, b) in enumerate(values)]
+    Path("log.csv").write_text("a,b,label\n" + "".join(lines))
+    line = ("size", "m.onnx", "--data", "log.csv", "--json")
+    assert run(*line, "--hop", 1).json["accuracy"]["samples"] == 97
+    assert run(*line, "--columns", "a,typo").json["verdict"] == "bad_input"
+
+
+@pytest.mark.parametrize("is_logit", [True, False])
+def test_a_single_score_for_two_classes_gives_an_accuracy(run, folder, is_logit):
+    write_dense("m.onnx", (1, 8), [[4 if is_logit else 1]] + [[0]] * 7)
+    x = rows(400) if is_logit else abs(rows(400)) % 1
+    labels = (x[:, 0] > (0 if is_logit else 0.5)) ^ (np.arange(400) % 10 == 0)
+    np.savez("xy.npz", x=x, y=labels.astype(int))
+    grade = run("size", "m.onnx", "--data", "xy.npz", "--json").json["accuracy"]
+    assert (grade["top1"], grade["doubt"]) == (0.9, None)
+    plan = run("search", "m.onnx", "--data", "xy.npz", "--max-drop", "5%", "--json").json
+    assert plan["verdict"] == "fits" and 0.8 < plan["fidelity"]["float_metric"] < 0.97
+    fine = run("search", "m.onnx", "--data", "xy.npz", "--max-drop", "0.5%")
+    assert "less than one answer" in " ".join((fine.err + fine.out).split())
+
+
+def test_a_gate_compares_only_like_metrics(run, folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write_dense("m.onnx", (1, 8), np.eye(8))
+    Path("s.py").write_text("share = lambda m: 0.8\npercent = lambda m: 60\nwild = lambda m: 1e999")
+    Path("base.json").write_text(run("size", "m.onnx", "--metric", "s.py:share", "--json").out)
+    gate = ("size", "m.onnx", "--baseline", "base.json", "--max-drop", "1%", "--metric")
+    assert [run(*gate, f"s.py:{x}").status for x in ("share", "percent", "wild")] == [0, 2, 2]

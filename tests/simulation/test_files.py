@@ -5,11 +5,10 @@ import wave
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, numpy_helper, save
 from PIL import Image
 
 import mpplanner as mp
-from tests.simulation.reading import pairs, read
+from tests.simulation.reading import pairs, read, write_dense
 
 
 def write_wav(path, samples, rate=16000):
@@ -18,17 +17,6 @@ def write_wav(path, samples, rate=16000):
     with wave.open(str(path), "wb") as file:
         file.setparams((samples.shape[1], 2, rate, 0, "NONE", ""))
         file.writeframes(samples.tobytes())
-
-
-def write_dense(path, shape, weights):
-    values = [numpy_helper.from_array(np.array(weights, "f4"), "w")]
-    nodes = [helper.make_node("Flatten", ["x"], ["f"]), helper.make_node("Gemm", ["f", "w"], ["y"])]
-    x, y = (
-        helper.make_tensor_value_info(n, TensorProto.FLOAT, s)
-        for n, s in (("x", shape), ("y", (1, len(weights[0]))))
-    )
-    graph = helper.make_graph(nodes, "dense", [x], [y], values)
-    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path)
 
 
 def test_sounds_are_framed_mixed_and_padded(tmp_path):
@@ -179,3 +167,13 @@ def test_a_keras_file_gets_the_lines_that_convert_it(run, tmp_path, name):
     lines = error.splitlines()[-3:]
     compile("\n".join(lines), "advice", "exec")
     assert status == 2 and f"load_model('{name}'" in lines[1] and "'net.tflite'" in lines[2]
+
+
+def test_a_clip_that_was_cut_off_is_not_padded(tmp_path):
+    write_wav(path := tmp_path / "a.wav", [100] * 8)
+    path.write_bytes(path.read_bytes()[:-6])
+    assert len(pairs(read(path, (1, 4)))) == 1
+    with pytest.raises(mp.DataError, match="is cut off"):
+        read(path, (1, 8))
+    with pytest.raises(mp.DataError, match="holds complex"):
+        read(path, (1, 8), preprocess=lambda path: np.ones(8, complex))

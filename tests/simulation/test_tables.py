@@ -179,3 +179,52 @@ def test_limits_are_refused(saved):
         read(saved("1" * (bounds.LINE.most + 1)), (1, 2))
     with pytest.raises(DataError, match="more than 65,536 columns"):
         read(saved("1," * (bounds.COLUMNS.most + 1)), (1, 2))
+
+
+def ramp(rows, first=0):
+    return "a,b\n" + "".join(f"{(n * 7 + first) % 11},{n % 3}\n" for n in range(rows))
+
+
+def test_no_file_of_a_class_goes_unseen(tmp_path):
+    for name in ("idle/1.csv", "idle/2.csv", "walk/1.txt", "walk/2.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(ramp(4))
+    (tmp_path / "walk/notes.txt").write_text("Recorded on 3 days")
+    assert sorted(read(tmp_path, (1, 4, 2)).labels) == [0, 0, 1, 1]
+    (tmp_path / "walk/2.csv").write_text(ramp(3))
+    with pytest.warns(UserWarning, match=r"1 file.s. have fewer than the 4 rows.*2\.csv"):
+        assert sorted(read(tmp_path, (1, 4, 2)).labels) == [0, 0, 1]
+    (tmp_path / "walk/1.txt").rename(tmp_path / "walk/3.xlsx")
+    with pytest.warns(UserWarning, match="3.xlsx"), pytest.raises(DataError, match="walk has"):
+        read(tmp_path, (1, 4, 2))
+    (tmp_path / "walk/2.csv").unlink()
+    for classes in (None, "idle,walk"):
+        assert "'walk' has only files" in read(tmp_path, (1, 4, 2), classes=classes).labels.cause
+
+
+def test_a_column_is_never_taken_for_another(tmp_path):
+    (path := tmp_path / "pandas.csv").write_text("0,1,2\n5,6,7\n")
+    with pytest.raises(DataError, match="name of column 3 and the number of another"):
+        read(path, (1, 2), columns="2,1")
+    assert pairs(read(path, (1, 2), columns="#2,#1")) == [([6, 5], None)]
+    with pytest.raises(DataError, match="both an input and the label"):
+        read(path, (1, 2), columns="#2,#1", label_column="#1")
+
+
+@pytest.mark.parametrize(
+    "form", ["13.01.2024 12:{:02}:00", "01/13/2024 1:{:02} PM", "2024/01/{:02}", "{}.02.24", "{}0"]
+)
+def test_the_newest_row_on_top_is_refused_in_any_form_of_time(tmp_path, form):
+    rows = [f"{form.format(n)},{n * 7 % 11}\n" for n in range(1, 21)]
+    (path := tmp_path / "log.csv").write_text("millis,x\n" + "".join(rows))
+    assert len(pairs(read(path, (1, 4), columns="x"))) == 5
+    path.write_text("millis,x\n" + "".join(reversed(rows)))
+    with pytest.raises(DataError, match="'millis' runs backwards"):
+        read(path, (1, 4), columns="x")
+
+
+def test_a_last_row_of_sums_needs_no_name(tmp_path):
+    (path := tmp_path / "a.csv").write_text(ramp(33))
+    clean = pairs(read(path, (1, 2)))
+    path.write_text(ramp(33) + "165,33\n")
+    assert pairs(read(path, (1, 2))) == clean and len(clean) == 33

@@ -15,7 +15,7 @@ from mpplanner.planning.fidelity.tallying import HeadResult, HeadTally
 from mpplanner.planning.progress import Progress, silent
 from mpplanner.planning.scoring.padding import Padding
 from mpplanner.simulation.data.binding import Origin
-from mpplanner.simulation.data.real_labels import labelled_output, rms_errors, stacked
+from mpplanner.simulation.data.real_labels import decisions, labelled_output, rms_errors, stacked
 from mpplanner.simulation.data.samples import SampleStore
 from mpplanner.simulation.program import Program, Values
 from mpplanner.simulation.quant.coded_model import CodedModel
@@ -101,7 +101,12 @@ class _LabelErrors:
     def added_to(self, fidelity: Fidelity, model: int) -> Fidelity:
         if self._labels is None or not self._found[model]:
             return fidelity
-        own, exact = (rms_errors(np.concatenate(self._found[x]), self._labels) for x in (model, -1))
+        found = [np.concatenate(self._found[x]) for x in (model, -1)]
+        said = [decisions(x, self._labels, found[1]) for x in found]
+        if said[0] is not None:
+            metric, float_metric = (float(np.mean(x == self._labels.ravel())) for x in said)
+            return replace(fidelity, metric=metric, float_metric=float_metric)
+        own, exact = (rms_errors(x, self._labels) for x in found)
         return replace(fidelity, rmse=own, float_rmse=exact)
 
 

@@ -52,6 +52,10 @@ class Reservoir:
             (heapq.heapreplace if is_full else heapq.heappush)(self._kept, entry)
         self.offered += count
 
+    def whole(self) -> tuple[Drawn, ...]:
+        """In a random order."""
+        return tuple(entry[2] for entry in sorted(self._kept, key=lambda entry: entry[:2]))
+
     def parted(self) -> list[tuple[Part, Drawn]]:
         """In a random order."""
         in_order = sorted(self._kept, key=lambda entry: entry[1])

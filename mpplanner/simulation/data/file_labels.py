@@ -52,6 +52,8 @@ def labels_of(
                 f"No file or folder of {files.path} is named after one of --classes. If a table's "
                 "column holds the labels, name it with --label-column."
             )
+        if lost := folder.lost_class(lambda name: class_name(name) in known):
+            return lost
     if cells is not None:
         seen = {cell for row in cells.values() for cell in row}
         return label_numbers([cells[path] for path in paths], seen, files, graph)
@@ -91,6 +93,8 @@ def _read_labels(
         fault = None
         if len(found) != 1:
             fault = f"names {_cell(cells, column)!r}, which fits {len(found)} files of {folder}"
+        elif "" in label:
+            fault = "has no label"
         elif any(cells[width:]):
             fault = "has more cells than the first row"
         elif labels.setdefault(found[0], tuple(label)) != tuple(label):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from mpplanner._util import cautions
 from mpplanner.errors import DataError
 from mpplanner.graph.model import Graph
 from mpplanner.simulation.data import user_files
@@ -46,15 +47,16 @@ class FileSamples:
         self._seen: set[str] = set()
         self._how = ""
 
-    def batches(self) -> list[Batch]:
-        """One with all the samples or, for a model with state, one for each stream."""
+    def batches(self, splits: bool = True) -> list[Batch]:
+        """One with all the samples or, for a model with state, one for each stream. A search
+        `splits` them into parts, at the cost of those that lie across a border."""
         offers = self._users_offers() if self._kind == "files" else self._window_offers()
         if self._graph.states:
             return self._streams(offers)
         reservoir = Reservoir(self._most)
         for count, make in offers:
             reservoir.offer(count, make)
-        parts, drawn = zip(*reservoir.parted(), strict=True)
+        parts, drawn = zip(*reservoir.parted(), strict=True) if splits else ((), reservoir.whole())
         labels = self._own_labels(drawn)
         if labels is None or self._file_labels is not None:
             paths = [self._paths[x.file] for x in drawn]
@@ -118,18 +120,39 @@ class FileSamples:
 
     def _window_offers(self) -> Iterator[Offer]:
         opened = open_sounds if self._kind == "sounds" else open_tables
-        longest = 0
+        lengths = dict.fromkeys(self._paths, 0)
         for file, recording in enumerate(opened(self._files, self._paths, self._graph)):
             length = recording.window.rows
             hop = self._files.hop or length
             for first, rows, starts in cut(self._noted(recording.blocks), length, hop):
                 yield len(starts), partial(_window, file, recording, first, rows, starts)
-                longest = max(longest, first + len(rows))
+                lengths[self._paths[file]] = first + len(rows)
             self._how = recording.described(hop)
-        if longest < length:
+        self._check_lengths(lengths, length)
+
+    def _check_lengths(self, lengths: Mapping[Path, int], window: int) -> None:
+        """Files that are too short give no sample, and must not take a whole class with them."""
+
+        def group(path: Path) -> str:
+            if self._file_labels is not None and not are_numbers(self._file_labels[path]):
+                return f"The class {self._file_labels[path][0]!r}"
+            is_class = self._files.classes is not None and path.parent == self._folder.path
+            return str(path if is_class else path.parent)
+
+        longest: Counter[str] = Counter()
+        for path, rows in lengths.items():
+            longest[group(path)] = max(longest[group(path)], rows)
+        place, most = longest.most_common()[-1]
+        if most < window:
             raise DataError(
-                f"{self._files.path} has at most {longest:,} rows in a file, but the model takes "
-                f"{length:,} at once. Give a longer recording, or other --columns."
+                f"{place if len(longest) > 1 else self._files.path} has at most {most:,} rows in a "
+                f"file, but the model takes {window:,} at once. Give a longer recording, or other "
+                "--columns."
+            )
+        if short := [path for path, rows in lengths.items() if rows < window]:
+            cautions.warn(
+                f"{len(short):,} file(s) have fewer than the {window:,} rows that the model takes, "
+                f"and are left out, such as {min(short)}."
             )
 
     def _noted(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
@@ -149,6 +172,11 @@ class FileSamples:
         is_class = self._graph.tensors[self._graph.outputs[0]].elements > len(cells[0])
         if is_class or self._files.classes or not are_numbers([row[0] for row in cells]):
             cells = [x.commonest for x in given]
+        for sample in (x for x, row in zip(drawn, cells, strict=True) if "" in row):
+            return Unusable(
+                f"{self._paths[sample.file]} has no label in the window that ends at its row "
+                f"{sample.stop:,} of values. Fill it in, or remove those rows."
+            )
         return label_numbers(cells, self._seen, self._files, self._graph)
 
 

@@ -13,8 +13,9 @@ from mpplanner._util.units import is_count
 from mpplanner.errors import ArgumentError, DataError
 from mpplanner.simulation.data.folders import PICTURES, Folder
 from mpplanner.simulation.data.preprocessing import Normalization
+from mpplanner.simulation.data.table_layout import read_layout
 
-TABLES, SOUNDS = (".csv", ".tsv"), (".wav", ".flac")
+TABLES, SOUNDS = (".csv", ".tsv"), (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 PLAIN_TABLES = (".txt", ".dat", ".log")  # in a folder, more often notes about the data
 FileKind = Literal["tables", "sounds", "files"]
 
@@ -88,7 +89,8 @@ def find(files: Files) -> tuple[FileKind, Folder]:
         labels = Path(os.path.expanduser(files.labels))
         every = every.where(lambda file: file.name != labels.name or not file.samefile(labels))
     kind, suffixes = _kind(every, files.preprocess is not None)
-    if not (found := every.where(lambda file: file.suffix.lower() in suffixes)).files:
+    alike = _plain_tables_beside(every, files.decimal) if suffixes == TABLES else set()
+    if not (found := every.of_kind(lambda x: x.suffix.lower() in suffixes or x in alike)).files:
         raise DataError(
             f"{path} holds no tables or sounds ({', '.join(TABLES + SOUNDS)}). Check the path, or "
             "give --preprocess a function that reads such files."
@@ -113,3 +115,17 @@ def _kind(folder: Folder, is_preprocessed: bool) -> tuple[FileKind, Sequence[str
     commonest = Counter(sorted(suffixes)).most_common(1)
     is_known = commonest and 2 * sum(x in known for x in suffixes) >= commonest[0][1]
     return "files", known if is_known else [suffix for suffix, _ in commonest]
+
+
+def _plain_tables_beside(folder: Folder, decimal: str | None) -> set[Path]:
+    """Those that have as many columns as the first table, and so are no notes."""
+
+    def width(path: Path) -> int:
+        try:
+            return len(read_layout(path, decimal).kinds)
+        except DataError:
+            return 0
+
+    plain = [file for file in folder.files if file.suffix.lower() in PLAIN_TABLES]
+    wanted = plain and width(min(x for x in folder.files if x.suffix.lower() in TABLES))
+    return {file for file in plain if wanted and width(file) == wanted}

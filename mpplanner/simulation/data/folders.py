@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mpplanner._util import cautions
 from mpplanner.errors import DataError, first_few
 from mpplanner.simulation.data.labels import Unusable
 
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 # What archivers, file servers and Windows leave among people's files.
 _HIDDEN = re.compile(r"\..*|__MACOSX|__pycache__|@eaDir|\$RECYCLE\.BIN|Thumbs\.db|desktop\.ini")
+_NOTES = ("", ".txt", ".md", ".json", ".yaml", ".yml", ".xml", ".csv", ".log", ".pdf", ".py")
 _SPLIT = re.compile(
     r"(.*[ _-])?(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval|calib(ration)?)(\d*|[ _-].*)",
     re.IGNORECASE,
@@ -30,11 +32,12 @@ class Folder:
     path: Path
     files: tuple[Path, ...]
     subfolders: tuple[Place, ...]  # empty ones too
+    unread: tuple[Path, ...] = ()  # of another kind, and neither notes nor annotations
 
     @classmethod
     def read(cls, path: Path) -> Folder:
         """Its pictures."""
-        folder = cls.of_all(path).where(is_picture)
+        folder = cls.of_all(path).of_kind(is_picture)
         if not folder.files:
             raise DataError(f"{path} holds no pictures ({', '.join(PICTURES)}). Check the path.")
         return folder
@@ -50,6 +53,30 @@ class Folder:
         files = sorted(filter(is_wanted, self.files))
         random.Random(0).shuffle(files)
         return replace(self, files=tuple(files))
+
+    def of_kind(self, is_read: Callable[[Path], bool]) -> Folder:
+        """As `where`, with a warning of the files among them that may be samples too."""
+        found = self.where(is_read)
+        stems, parents = {x.stem for x in found.files}, {x.parent for x in found.files}
+        others = (x for x in self.files if x.stem not in stems and x.suffix.lower() not in _NOTES)
+        found = replace(found, unread=tuple(others))
+        if among := [x for x in found.unread if x.parent in parents]:
+            cautions.warn(
+                f"{len(among):,} file(s) are of another kind than the rest and are left out, such "
+                f"as {among[0]}. If they are samples, convert them."
+            )
+        return found
+
+    def lost_class(self, is_class: Callable[[str], object]) -> Unusable | None:
+        """An accuracy would not show what becomes of a class whose files are all left out."""
+        filled = {name for x in self.files for name in x.relative_to(self.path).parts[:-1]}
+        for file in self.unread:
+            for name in filter(is_class, set(file.relative_to(self.path).parts[:-1]) - filled):
+                return Unusable(
+                    f"The class {name!r} has only files of another kind than the rest, such as "
+                    f"{file}. Convert them, or empty its folder."
+                )
+        return None
 
     def labellings(self, classes: int) -> list[list[int]] | Unusable:
         """Each way to number the files for a model of that many classes, the likeliest first.
@@ -73,6 +100,9 @@ class Folder:
             above = {place[:depth] for place in places}
             every = {x[-1] for x in self.subfolders if x[:-1] in above}
             found += ([x[str(name)] for name in names] for x in numberings(filled, every, classes))
+            named = every if len(every) == classes else set(filter(_NUMBERED.fullmatch, every))
+            if found and (lost := self.lost_class(named.__contains__)):
+                return lost
             refusal = refusal or Unusable(
                 f"{self.path} has {len(every)} class folders ({first_few(sorted(every))}), but "
                 f"the model has {classes} classes. Give each class a folder, even an empty one, "

@@ -41,8 +41,6 @@ def label_numbers(
     """`cells` has a row for each sample. `seen` also has those of samples that were not drawn."""
     written = [cell.strip() for row in cells for cell in row]
     every, classes = sorted({*written, *map(str.strip, seen)} - {""}), listed(files.classes)
-    if "" in written:
-        return Unusable("A sample has an empty label. Fill it in, or remove its rows.")
     if classes is None and are_numbers(written):
         decimal = files.decimal or decimal_mark([every], files.labels or files.path)
         return _numbers(cells, every, decimal, graph)

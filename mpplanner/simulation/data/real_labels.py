@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpplanner.graph.model import Graph
-from mpplanner.simulation.data.labels import Unusable, as_array
+from mpplanner.simulation.data.labels import Unusable, as_array, mismatch
 
 _MOST_VALUES = 2**12  # for each sample, since they stay in memory
 _MOST_COLUMNS = 16  # more are one signal or picture, in one unit
@@ -40,6 +40,19 @@ def stacked(rows: Sequence[np.ndarray | None]) -> np.ndarray | None:
     return np.stack(known) if is_whole else None
 
 
+def are_binary(labels: np.ndarray) -> bool:
+    return labels.shape[1] == 1 and set(np.unique(labels)) == {0, 1}
+
+
+def decisions(found: np.ndarray, labels: np.ndarray, exact: np.ndarray) -> np.ndarray | None:
+    """0 or 1 from a single score, if those are the labels. The `exact` scores tell a probability,
+    which decides at a half, from a logit."""
+    if not are_binary(labels):
+        return None
+    is_probability = np.mean(abs(exact - 0.5) <= 1) >= 0.95
+    return (found.ravel() > 0.5 * is_probability).astype(int)
+
+
 def rms_errors(found: np.ndarray, labels: np.ndarray) -> list[float]:
     """One for each column, since each may have a unit of its own."""
     squared = ((found.reshape(labels.shape) - labels) ** 2).mean(0)
@@ -48,6 +61,8 @@ def rms_errors(found: np.ndarray, labels: np.ndarray) -> list[float]:
 
 def unlike(found: np.ndarray, labels: np.ndarray) -> Unusable | None:
     """Why the model's outputs show that an error against these labels would mean nothing."""
+    if (said := decisions(found, labels, found)) is not None:
+        return mismatch(labels.ravel().astype(int), said, "The model")
     errors = np.array(rms_errors(found, labels))
     spreads = np.array(rms_errors(np.broadcast_to(labels.mean(0), labels.shape), labels))
     ratios = np.divide(errors, spreads, out=np.full_like(errors, np.nan), where=spreads > 0)

@@ -65,7 +65,7 @@ def open_tables(files: Files, paths: Sequence[Path], graph: Graph) -> Iterator[R
                     "those that all tables share with --columns."
                 )
             table = replace(table, inputs=tuple(table.inputs[names.index(x)] for x in wanted))
-        if (window.rows > 1 or graph.states) and (time := table.layout.runs_backwards()):
+        if (window.rows > 1 or graph.states) and (time := table.runs_backwards()):
             raise DataError(f"In {path}, {time!r} runs backwards. Sort the oldest row to the top.")
         blocks = _scaled(table.blocks(), files)
         yield Recording(name, window, blocks, "rows", first.described())
@@ -90,7 +90,7 @@ def open_sounds(files: Files, paths: Sequence[Path], graph: Graph) -> Iterator[R
     others = {x.name: np.full(x.shape, rate, x.dtype) for x in rates}
     dtype = "float32" if tensor.is_real else tensor.dtype
     for path in paths:
-        blocks = _padded(sounds.sound_blocks(path, window.columns, dtype), window.rows)
+        blocks = _padded(sounds.sound_blocks(path, window, dtype), window.rows)
         details = f"The rate is {rate:,} Hz."
         yield Recording(name, window, _scaled(blocks, files), "audio samples", details, others)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,11 +12,13 @@ import soundfile
 
 from mpplanner._util import bounds
 from mpplanner.errors import DataError, first_line
-from mpplanner.simulation.data.windows import Rows
+from mpplanner.simulation.data.windows import Rows, WindowShape
 
 _BLOCK_FRAMES = 2**18
 _USUAL_RATE = 16_000
 _RATES = (8_000, 11_025, _USUAL_RATE, 22_050, 44_100, 48_000)
+# In libsndfile's log. A recorder that writes to a pipe claims 2 or 4 GB, which has ten digits.
+_CUT_OFF = re.compile(r"^data : \d{1,9} \(should be", re.MULTILINE)
 
 
 def channels_of(path: Path) -> int:
@@ -40,8 +43,9 @@ def check_rate(path: Path, rate: int, is_stated: bool) -> None:
         )
 
 
-def sound_blocks(path: Path, channels: int, dtype: str) -> Iterator[Rows]:
+def sound_blocks(path: Path, window: WindowShape, dtype: str) -> Iterator[Rows]:
     """From -1 to 1, or whole numbers for a model that takes int16. One channel mixes all."""
+    channels = window.columns
     with _opened(path) as file:
         if channels not in (1, file.channels):
             raise DataError(
@@ -50,6 +54,8 @@ def sound_blocks(path: Path, channels: int, dtype: str) -> Iterator[Rows]:
             )
         if not file.frames:
             raise DataError(f"{path} holds no sound. Remove it.")
+        if file.frames < window.rows and _CUT_OFF.search(file.extra_info):
+            raise DataError(f"{path} is cut off: it ends before its header says. Remove it.")
         for block in file.blocks(_BLOCK_FRAMES, dtype="float32", always_2d=True):
             block = block.mean(1, keepdims=True) if channels == 1 else block
             if dtype == "int16":

@@ -74,6 +74,8 @@ def shape_advice(given: tuple[int, ...], shape: tuple[int, ...]) -> str:
         return "The axes are in another order: transpose the data."
     if [n for n in shape[1:] if n != 1] in ([n for n in x if n != 1] for x in (given, given[1:])):
         return "Reshape the data: only axes of length 1 differ."
+    if sorted(n for n in shape[1:] if n != 1) == sorted(n for n in given[1:] if n != 1):
+        return f"The axes are in another order: transpose and reshape each sample to {shape[1:]}."
     if len(given) == len(shape) == 4:
         for axis, sides in ((1, slice(2, 4)), (3, slice(1, 3))):
             if given[sides] == shape[sides] and shape[axis] <= 4:

@@ -48,16 +48,21 @@ class TableLayout:
         return (self.header and self.header[column]) or f"column {column + 1}"
 
     def find(self, name: str) -> int:
-        """A column by its name, in any letter case, or by its number from 1."""
-        names = [folded(x) for x in self.header or ()]
+        """A column by its name, in any letter case, or by its number from 1, as in `3` or `#3`."""
+        names, digits = [folded(x) for x in self.header or ()], name.strip().removeprefix("#")
         found = [i for i, x in enumerate(self.header or ()) if x == name.strip()]
         found = found or [i for i, x in enumerate(names) if x == folded(name)]
         if len(found) > 1:
             raise DataError(
                 f"{self.path} has two columns called {name!r}. Give its number, from 1."
             )
-        if not found and name.strip().isdecimal() and 0 < int(name) <= len(self.kinds):
-            return int(name) - 1
+        if digits.isdecimal() and 0 < int(digits) <= len(self.kinds):
+            if found in ([], [int(digits) - 1]):
+                return int(digits) - 1
+            raise DataError(
+                f"In {self.path}, {name!r} is the name of column {found[0] + 1} and the number of "
+                f"another. Write '#{found[0] + 1}' for the first, or '#{digits}' for the second."
+            )
         if not found:
             has = ", ".join(map(repr, self.header[:20])) if self.header else "no header"
             raise DataError(
@@ -69,16 +74,6 @@ class TableLayout:
     def decimal_mark(self, columns: Sequence[int]) -> str:
         cells = [[row[column] for row in self.rows] for column in columns]
         return decimal_mark(cells, self.path, points_are_decimal=self.separator == ",")
-
-    def runs_backwards(self) -> str | None:
-        """The name of a time column that only falls."""
-        for column in (i for i, kind in enumerate(self.kinds) if kind == "time"):
-            cells = [row[column] for row in self.rows if row[column]]
-            is_sortable = all(re.match(r"\d{4}-\d\d-\d\d|\d\d:\d\d:", cell) for cell in cells)
-            steps = _steps(np.unique(cells, return_inverse=True)[1] if is_sortable else cells)
-            if (steps < 0).sum() > 2 and (steps <= 0).all():
-                return self.name(column)
-        return None
 
 
 def open_table(path: Path) -> TextIO:
@@ -221,22 +216,24 @@ def _is_time(column: int, names: tuple[str, ...] | None, rows: list[Row]) -> boo
     if name is not None and _TIME_NAME.fullmatch(name):
         return True
     if name is not None and _LIKE_TIME_NAME.fullmatch(name):
-        steps = _steps([row[column] for row in rows])
-        return bool(len(steps) and steps.any() and np.mean(steps >= 0) >= 0.9)
+        steps = steps_of([row[column] for row in rows])
+        rises = len(steps) and steps.any() and np.mean(steps >= 0) >= 0.9
+        return bool(rises) or _is_steady(rows[::-1], column)
     others = (_is_steady(rows, other) for other in range(1, len(rows[0])))
     return column == 0 and len(rows[0]) > 1 and _is_steady(rows, 0) and not any(others)
 
 
 def _is_steady(rows: list[Row], column: int) -> bool:
     """Whether it rises as a clock or a counter does."""
-    steps = _steps([row[column] for row in rows])
+    steps = steps_of([row[column] for row in rows])
     if len(steps) < _STEADY_ROWS or (usual := np.median(steps)) <= 0:
         return False
     return bool(np.mean(abs(steps - usual) <= usual / 2) >= 0.9)
 
 
-def _steps(cells: Sequence[str] | np.ndarray) -> np.ndarray:
-    texts = (str(cell).replace(",", ".") for cell in cells)
+def steps_of(cells: Sequence[str]) -> np.ndarray:
+    """From each number to the next."""
+    texts = (cell.replace(",", ".") for cell in cells)
     return np.diff([float(x) for x in texts if re.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?", x)])
 
 

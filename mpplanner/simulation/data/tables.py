@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,11 +23,12 @@ from mpplanner.simulation.data.table_layout import (
     open_table,
     read_layout,
     read_line,
+    steps_of,
 )
 from mpplanner.simulation.data.windows import Rows
 
 _BLOCK_CHARACTERS = 2**21
-_SHOWN_COLUMNS = 12
+_SHOWN_COLUMNS, _FEWEST_SUMMED = 12, 16
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,11 @@ class NumberTable:
             numbers = (i for i, kind in enumerate(layout.kinds) if kind == "number")
             inputs = [column for column in numbers if column not in labels]
             _check_order(path, [layout.name(column) for column in inputs])
+        for column in set(inputs) & set(labels):
+            raise DataError(
+                f"In {path}, {layout.name(column)!r} is both an input and the label. Leave it out "
+                "of --columns, or choose another --label-column."
+            )
         if not inputs:
             raise DataError(
                 f"{path} has no column of numbers beside its time and its labels. Name the "
@@ -84,10 +91,28 @@ class NumberTable:
             if columns
         )
 
+    def runs_backwards(self) -> str | None:
+        """The name of a time column that only falls, however its dates are read."""
+        layout = self.layout
+        for column in (i for i, x in enumerate(layout.kinds) if x == "time"):
+            readings = _readings([row[column] for row in layout.rows if row[column]])
+            falls = [(steps < 0).sum() > 2 and (steps <= 0).all() for steps in readings]
+            rises = [(steps >= 0).all() for steps in readings]
+            if any(falls) and not any(rises) and column not in self.inputs:
+                return layout.name(column)
+        return None
+
     def blocks(self) -> Iterator[Rows]:
-        for line, text in self._texts():
-            if text.strip():
-                yield self._parsed(line, text)
+        """Without a last row that sums the others, which a spreadsheet adds with no word."""
+        last, sums, count = None, np.zeros(len(self.inputs)), 0
+        for block in (self._parsed(line, text) for line, text in self._texts() if text.strip()):
+            if len(block):
+                yield from () if last is None else (last,)
+                last, sums, count = block, sums + block.values.sum(0, float), count + len(block)
+        if last is not None:
+            end = last.values[-1]
+            is_sum = count > _FEWEST_SUMMED and end.any() and np.allclose(sums - end, end, 1e-4)
+            yield last[:-1] if is_sum else last
 
     def _texts(self) -> Iterator[tuple[int, str]]:
         """Whole rows, after the number of their first line. An open quote takes no more memory."""
@@ -186,6 +211,15 @@ def _numbers(cells: np.ndarray, decimal: str) -> np.ndarray:
     if decimal == ",":
         texts = texts.str.translate(str.maketrans(",.", ".,"))
     return pd.to_numeric(texts, errors="coerce").to_numpy(float).reshape(cells.shape)
+
+
+def _readings(cells: Sequence[str]) -> list[np.ndarray]:
+    """The steps between instants: as numbers, or as dates with the day or the month first."""
+    if 2 * len(steps := steps_of(cells)) >= len(cells):
+        return [steps]
+    with warnings.catch_warnings(action="ignore"):
+        dates = [pd.to_datetime(cells, "coerce", x, utc=True) for x in (False, True)]
+    return [np.diff(x.astype("int64")) for x in dates if len(x) > 1 and not x.hasnans]
 
 
 def _ends_in_totals(frame: pd.DataFrame) -> bool:

@@ -41,6 +41,10 @@ def stacks(
     for batch in batches(files, path, signature):
         given = {k: to_numpy(x) for k, x in leaves(batch.arguments).items() if is_array(x)}
         for name in set(given).intersection(graph.inputs):
+            if given[name].dtype.kind not in "biuf":
+                raise DataError(
+                    f"Input {name!r} of {where} holds {given[name].dtype}. Return real numbers."
+                )
             if (1, *given[name].shape) == graph.tensors[name].shape:
                 given[name] = given[name][None]  # --mean finds the channels after the batch
             if name == graph.inputs[0]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpplanner._util import cautions
-from mpplanner.errors import DataError
+from mpplanner.errors import ArgumentError, DataError
 from mpplanner.graph.model import Graph
 from mpplanner.planning.config import SearchConfig, sample_limit
 from mpplanner.planning.exact.model import is_quantized
@@ -23,6 +23,7 @@ from mpplanner.simulation.data.feed import Feed
 from mpplanner.simulation.data.labels import Unusable, class_labels, mismatch
 from mpplanner.simulation.data.plausibility import first_layers, reads_unchanged, span
 from mpplanner.simulation.data.real_labels import (
+    decisions,
     labelled_output,
     real_labels,
     rms_errors,
@@ -39,6 +40,10 @@ if TYPE_CHECKING:
 _AT_ONCE, _TO_NUMBER_CLASSES = 32, 64  # samples
 
 
+class NoAccuracyError(DataError):
+    """The data is sound, but its labels do not suit the model's outputs."""
+
+
 @dataclass(frozen=True)
 class Grade:
     """doubt: why `top1` or `rmse` may say more about the data than about the model.
@@ -53,6 +58,7 @@ class Grade:
     metric: float | None = None
     doubt: str | None = None
     labels: str | None = None
+    metric_name: str | None = None
 
 
 def graded(
@@ -69,7 +75,7 @@ def graded(
 
         streamer = StreamRunner.of(source, states)
         source = streamer.source
-    attach(feed := Feed(data, most), source)
+    attach(feed := Feed(data, most), source, splits=False)
     feed = feed.unthinned() if streamer else feed
     is_given = data is not None and not isinstance(feed.recipe, Synthetic)
     batches = feed.batches(source.signature) if is_given else iter(())
@@ -94,7 +100,9 @@ def graded(
         from mpplanner.tools.grading.module import as_module
 
         module = as_module(source, runner) if isinstance(runner, FileRunner) else runner.module()
-        grade = replace(grade, metric=evaluate(module))
+        grade = replace(grade, metric=evaluate(module), metric_name=evaluate.__name__)
+        if grade.metric == np.inf:
+            raise ArgumentError("--metric gives infinity, which passes any gate. Make it finite.")
     if grade.doubt:
         cautions.warn(f"Either the model is ruined or the data does not suit it. {grade.doubt}")
     return grade
@@ -142,11 +150,13 @@ def _on_labels(
         return _with_top1(grade, np.array(labels), np.concatenate(answers), names)
     if (values := stacked(reals)) is not None:
         outputs = np.concatenate(found)
+        if (said := decisions(outputs, values, outputs)) is not None:
+            return _with_top1(grade, values.ravel().astype(int), said, names)
         grade, doubt = replace(grade, labels=_checksum(values)), unlike(outputs, values)
         return replace(
             grade, rmse=rms_errors(outputs, values), doubt=doubt.cause if doubt else None
         )
-    raise DataError(
+    raise NoAccuracyError(
         unusable.cause if unusable else "No output gives one class for each sample. Pass --metric."
     )
 
@@ -161,7 +171,7 @@ def _on_streams(
     streams = runner.streams(batches, most or sample_limit(SearchConfig()))
     decider = class_output(runner.source.graph)
     if decider is None or any(None in stream.labels for stream in streams):
-        raise DataError(
+        raise NoAccuracyError(
             "A model with state needs a class label and a score for each class at each step. "
             "For another metric, pass --metric."
         )
