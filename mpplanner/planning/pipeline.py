@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +23,7 @@ from mpplanner.planning.fidelity.measuring import measure
 from mpplanner.planning.fidelity.result import Fidelity
 from mpplanner.planning.finalists import choose_finalists
 from mpplanner.planning.outcome import Outcome, Status
-from mpplanner.planning.refining.judging import is_better
+from mpplanner.planning.refining.judging import is_better, rank
 from mpplanner.planning.refining.refitting import refitted
 from mpplanner.planning.scoring import cache
 from mpplanner.planning.scoring.assembly import assemble
@@ -143,28 +142,33 @@ class ScoredModel:
         is_brief = work > _MOST_SPARE_WORK and not self.evaluate
         count = 1 if is_brief else context.effort.finalists
         finalists = choose_finalists(solver, self.sensitivities, count, context.seed, is_brief)
-        best = min(self.outcomes(finalists), key=self._rank)
+        best = min(self.outcomes(finalists), key=lambda outcome: rank(outcome.fidelity))
         return self.refined(best, solver)
 
     def refined(self, plan: Outcome, solver: Solver) -> Outcome:
         """The plan refitted, if the effort asks for it and that does better within the limits."""
-        if not self.context.effort.refines:
-            return plan
+        best = plan
+        # Moving the weights helps most where samples are many for a layer's size, and can harm.
+        for moves in (False, True) if self.context.effort.refines else ():
+            best = self._refit(plan, best, solver, moves)
+        return best
+
+    def _refit(self, plan: Outcome, best: Outcome, solver: Solver, moves: bool) -> Outcome:
         with _own_mode():
-            weights = refitted(self.context, self.options, plan.widths, self._ladders)
+            weights = refitted(self.context, self.options, plan.widths, self._ladders, moves)
         by_width = {name: {x.coded.width: x} for name, x in weights.items()}
         options = replace(self.options, weights=by_width)
         widths = {**plan.widths, **{name: x.coded.width for name, x in weights.items()}}
         programs = partial(self.program, options=options)  # other codes may compress less
         limits = (replace(x, meter=x.meter.with_programs(programs)) for x in solver.limits)
         if not all(limit.holds(widths) for limit in limits):
-            return plan
+            return best
         (fidelity,) = self._measured([widths], options)
         found = self._outcome(Chosen(widths, plan.status == "optimal"), options, fidelity)
-        refit, old = ((x.quantization, x.fidelity) for x in (found, plan))
+        refit, old = ((x.quantization, x.fidelity) for x in (found, best))
         with _own_mode():
             if not is_better(self.held_out, refit, old):
-                return plan
+                return best
         self.options = self.options.with_more(options.weights)
         return found
 
@@ -217,12 +221,6 @@ class ScoredModel:
             return float(result)
         except (TypeError, ValueError):
             raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None
-
-    def _rank(self, outcome: Outcome) -> tuple[float, float]:
-        """Accuracy on a few labels is too coarse to choose by; the user's own metric is not."""
-        fidelity = outcome.fidelity
-        metric = fidelity.metric if self.evaluate and fidelity.metric is not None else 0.0
-        return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
 
 
 class Goals(Protocol):

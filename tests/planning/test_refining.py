@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 import mpplanner as mp
+from mpplanner.planning.fidelity.result import Fidelity
+from mpplanner.planning.refining.judging import is_better
 
 
 def divergence(model, plan, data):
@@ -36,6 +38,22 @@ def test_thorough_loses_less_on_unseen_samples_in_the_same_bytes(memory_limit):
     assert thorough.resource_utilization == usual.resource_utilization
     assert divergence(model, thorough, unseen) < 0.8 * divergence(model, usual, unseen)
     assert all(parameter.grad is None for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("refit", "plan", "wins"),
+    [
+        ({"loss": 0.1}, {"loss": 0.2}, True),
+        ({"loss": 0.2}, {"loss": 0.1}, False),
+        ({"loss": 0.1, "damaged": ["y"]}, {"loss": 0.2}, False),
+        ({"loss": 0.2, "metric": 0.9}, {"loss": 0.1, "metric": 0.8}, True),
+        ({"loss": 0.2, "metric": 0.1}, {"loss": 0.1, "metric": float("nan")}, True),
+        ({"loss": 0.1, "metric": float("nan")}, {"loss": 0.2, "metric": 0.1}, False),
+    ],
+)
+def test_a_refit_is_judged_by_the_users_metric_then_by_damage_and_loss(refit, plan, wins):
+    pair = (Fidelity(agreement=1, samples=100, evaluated="metric" in x, **x) for x in (refit, plan))
+    assert is_better(None, *((None, fidelity) for fidelity in pair)) == wins
 
 
 class Spiked(nn.Module):

@@ -1,6 +1,8 @@
-"""Whether a refit beats its plan."""
+"""Which of several measured plans is best."""
 
 from __future__ import annotations
+
+import math
 
 import torch
 
@@ -14,12 +16,19 @@ Measured = tuple[Quantization, Fidelity]
 _SPREAD = 2.0  # of one sample's difference in KL, over the mean KL
 
 
+def rank(fidelity: Fidelity) -> tuple[float, float]:
+    """Lower is better. Accuracy on a few labels is too coarse to choose by; the user's own metric
+    is not."""
+    metric = fidelity.metric if fidelity.evaluated and fidelity.metric is not None else 0.0
+    return (math.inf if math.isnan(metric) else -metric, fidelity.loss)
+
+
 def is_better(held_out: HeldOut, refit: Measured, plan: Measured) -> bool:
     """By the user's metric, or by the held-out loss. Most of a KL comes from a few doubtful
     samples, so within its noise the class scores' squared error decides: all samples show that."""
     new, old = refit[1], plan[1]
-    if new.evaluated and new.metric != old.metric:
-        return new.metric is not None and old.metric is not None and new.metric > old.metric
+    if rank(new)[0] != rank(old)[0]:
+        return rank(new) < rank(old)
     if bool(new.damaged) != bool(old.damaged):
         return not new.damaged
     luck = 1 + _SPREAD / new.samples**0.5

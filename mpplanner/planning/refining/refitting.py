@@ -1,12 +1,14 @@
-"""Rounding each layer again, on the inputs that the quantized layers before it really give.
+"""Rounding a plan's layers again, by a beam search, and on the inputs that they really get.
 
-Part of their error follows from those inputs, so a layer can take it out (as in GPTAQ, Li et al.
-2025). Its weights move by least squares towards the float model's result, and are then rounded.
+Part of the error of the layers before follows from those inputs, so a layer can take it out (as in
+GPTAQ, Li et al. 2025). Its weights move by least squares towards the float model's result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -39,18 +41,55 @@ _LARGEST_GAIN = 1.25
 _MOST_PATHS, _MOST_SEARCHED = 32, 10**8  # of a beam, and its paths times all weights
 
 
+class _Fit(NamedTuple):
+    layer: Layer
+    constants: Values  # with its weights and bias
+    inputs: InputStatistics
+
+
 def refitted(
-    context: SearchContext, options: Options, widths: Widths, ladders: Mapping[str, Ladder]
+    context: SearchContext,
+    options: Options,
+    widths: Widths,
+    ladders: Mapping[str, Ladder],
+    moves: bool,
 ) -> Weights:
     """All weights at `widths`. Coded ones take no more bytes than they did."""
-    program, graph = context.program, context.program.graph
+    graph = context.program.graph
     weights = {name: by_width[widths[name]] for name, by_width in options.weights.items()}
     found = filter(None, (find_layer(graph, name) for name in options.inputs))
-    layers = {x.uses[0].node.name: x for x in found if len(x.uses) == 1}
-    cuts = [at for at, step in enumerate(program.steps) if step.node in layers]
-    size = sum(graph.tensors[layer.weight].elements for layer in layers.values())
+    layers = [layer for layer in found if layer.columns <= _MOST_COLUMNS]
+    size = sum(graph.tensors[layer.weight].elements for layer in layers)
     paths = min(max(_MOST_SEARCHED // (1 + size), 2), _MOST_PATHS)
-    choices = context.candidates.activations
+    fits: Iterable[_Fit]
+    if moves:
+        fits = _in_turn(context, options, widths, layers, weights)
+    else:
+        fits = (_Fit(x, context.program.constants, options.inputs[x.weight]) for x in layers)
+    advance = context.progress("Refitting", len(layers))
+    for layer, constants, inputs in fits:
+        name, width = layer.weight, widths[layer.weight]
+        if inputs.covariance:
+            inputs = replace(inputs, beam=Beam.of(inputs.covariance, layer.taps, paths))
+        if is_coded(width):
+            weights[name] = ladders[name].again(width, constants, inputs) or weights[name]
+        else:
+            weights[name] = _rounded(context, layer, width, constants, inputs)
+        advance(1)
+    return weights
+
+
+def _in_turn(
+    context: SearchContext,
+    options: Options,
+    widths: Widths,
+    layers: Iterable[Layer],
+    weights: Weights,
+) -> Iterator[_Fit]:
+    """Each layer moved. The caller puts it into `weights`, with which the next is then fed."""
+    program, choices = context.program, context.candidates.activations
+    by_node = {x.uses[0].node.name: x for x in layers if len(x.uses) == 1}
+    cuts = [at for at, step in enumerate(program.steps) if step.node in by_node]
     grids = {x: options.activations[c.name][widths[c.name]] for c in choices for x in c.rounded}
 
     def spooled(chunks: Iterable[Values]) -> Spool:
@@ -60,30 +99,18 @@ def refitted(
         return grids[name].snap(stack) if name in grids else stack
 
     exact = drifted = spooled(variants(context))
-    advance = context.progress("Refitting", len(cuts))
-    for block in split(program, cuts, padding_masks(graph)):
-        layer = layers.get(block.program.steps[0].node)
-        if layer and not block.is_first and layer.columns <= _MOST_COLUMNS:
-            name, width = layer.weight, widths[layer.weight]
-            pairs = zip(exact, drifted, strict=True)
-            moved, mean, rows = _moved(context, layer, pairs, len(exact))
-            covariance = options.inputs[name].covariance
-            if covariance and not is_coded(width):  # less damping would spread coded weights
+    for block in split(program, cuts, padding_masks(program.graph)):
+        if (layer := by_node.get(block.program.steps[0].node)) and not block.is_first:
+            moved, mean, rows = _moved(context, layer, zip(exact, drifted, strict=True), len(exact))
+            covariance = options.inputs[layer.weight].covariance
+            if covariance and not is_coded(widths[layer.weight]):  # it would spread those codes
                 covariance = covariance.settled_by(rows)
-            inputs = InputStatistics(
-                mean, covariance, covariance and Beam.of(covariance, layer.taps, paths)
-            )
-            if is_coded(width):
-                weights[name] = ladders[name].again(width, moved, inputs) or weights[name]
-            else:
-                weights[name] = _rounded(context, layer, width, moved, inputs)
+            yield _Fit(layer, moved, InputStatistics(mean, covariance))
         constants: dict[str, torch.Tensor] = {}
         for name in weights.keys() & {x for step in block.program.steps for x in step.inputs}:
             constants |= {name: weights[name].coded.real(), **weights[name].biases}
         exact = spooled(map(block.run, exact))
         drifted = spooled(block.run(x, constants, snapped) for x in drifted)
-        advance(bool(layer))
-    return weights
 
 
 def _moved(

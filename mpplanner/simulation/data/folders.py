@@ -89,6 +89,11 @@ class Folder:
         for depth in range(max(map(len, places))):
             names = [place[depth] if len(place) > depth else None for place in places]
             filled = {name for name in names if name is not None}
+            above = {place[:depth] for place in places}
+            every = {x[-1] for x in self.subfolders if x[:-1] in above}
+            named = every if len(every) == classes else set(filter(_NUMBERED.fullmatch, every))
+            if filled <= named and (lost := self.lost_class(named.__contains__)):
+                return lost
             if len(filled) == 1 or all(map(_SPLIT.fullmatch, filled)):
                 continue
             if None in names:
@@ -97,12 +102,7 @@ class Folder:
                     "Move it into one, or away."
                 )
                 break
-            above = {place[:depth] for place in places}
-            every = {x[-1] for x in self.subfolders if x[:-1] in above}
             found += ([x[str(name)] for name in names] for x in numberings(filled, every, classes))
-            named = every if len(every) == classes else set(filter(_NUMBERED.fullmatch, every))
-            if found and (lost := self.lost_class(named.__contains__)):
-                return lost
             refusal = refusal or Unusable(
                 f"{self.path} has {len(every)} class folders ({first_few(sorted(every))}), but "
                 f"the model has {classes} classes. Give each class a folder, even an empty one, "
