@@ -149,9 +149,9 @@ class Stretcher:
 
     def _unviewed(self, reach: Reach) -> Reach:
         """A reshape that keeps the rows apart is read from the tensor that it renames."""
-        buffer, operands = self._model.buffer_of(reach.tensor), self._calls.program.operands
+        buffer, shape = self._model.buffer_of(reach.tensor), self._calls.in_rows
         base = reach.tensor if buffer is None else self._model.buffers[buffer].name
-        if base == reach.tensor or operands[base].shape[:2] != operands[reach.tensor].shape[:2]:
+        if base == reach.tensor or shape(base)[:2] != shape(reach.tensor)[:2]:
             return reach
         return replace(reach, tensor=base, view=reach.tensor)
 

@@ -80,8 +80,11 @@ class Generator(generated.Generator):
             "AVERAGE_POOL_2D", [data], [self.net.like(data, [1, 1, 1, depth])], settings
         )
 
+    def sides(self):
+        return self.pick(9, 16, 23), self.pick(5, 8, 12)
+
     def file(self):
-        data = self.made([1, self.pick(9, 16, 23), self.pick(5, 8, 12), self.pick(1, 3, 4, 8)], 2)
+        data = self.made([1, *self.sides(), self.pick(1, 3, 4, 8)], 2)
         self.net.graph.inputs, outputs = [data], []
         blocks = [self.conv, self.depthwise] * 3 + [self.residual, self.arithmetic] * 2
         blocks += [

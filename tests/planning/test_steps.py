@@ -174,3 +174,14 @@ def test_vela_confirms_the_rates(model, samples, tmp_path):
     sizes = {name: model.get_parameter(name).numel() for name in plan.stored_bits}
     stated = sum(sizes[name] * bits / 8 for name, bits in plan.stored_bits.items())
     assert plan.flash.parts["weights"] == pytest.approx(stated, rel=0.08)
+
+
+def test_thorough_loses_a_tenth_less_in_the_same_flash():
+    hidden = [x for _ in range(2) for x in (nn.ReLU(), nn.Conv2d(32, 32, 3))]
+    model = nn.Sequential(nn.Conv2d(3, 32, 3), *hidden, nn.AvgPool2d(2)).eval()
+    pictures = nn.functional.interpolate(torch.randn(384, 3, 5, 5), (10, 10), mode="bilinear")
+    efforts = (mp.SearchConfig(effort=x, loss="mse") for x in ("default", "thorough"))
+    usual, thorough = (searched(model, pictures, "rp2040+c", 15_000, x) for x in efforts)
+    assert thorough.resource_utilization.weights_memory <= 15_000
+    assert any(bits % 1 for bits in thorough.stored_bits.values())
+    assert error(thorough, model, pictures) < 0.9 * error(usual, model, pictures)

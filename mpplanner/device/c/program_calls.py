@@ -13,6 +13,7 @@ import numpy as np
 
 from mpplanner.device import carrying, rans
 from mpplanner.device.binding import integer_type
+from mpplanner.device.c import signals
 from mpplanner.device.c.backend import C
 from mpplanner.device.c.calls import Call, RowCall
 from mpplanner.device.c.rows import RowStage, Stretch, is_picture, row_bytes
@@ -23,7 +24,7 @@ from mpplanner.device.ops.dense import Dense
 from mpplanner.device.ops.depthwise import Depthwise
 from mpplanner.device.ops.state import reset
 from mpplanner.device.ops.transposed_convolution import TransposedConvolution
-from mpplanner.device.program import BoundProgram, DeviceProgram, Operator
+from mpplanner.device.program import BoundProgram, DeviceProgram, Op, Operator
 from mpplanner.device.tensors import (
     Activation,
     Bias,
@@ -32,6 +33,7 @@ from mpplanner.device.tensors import (
     WeightOperand,
     own_type,
 )
+from mpplanner.graph.layout import Shape
 from mpplanner.graph.model import bits_of
 from mpplanner.hardware.choices import CODED_BITS, Candidates, Widths, coded_size
 
@@ -77,7 +79,7 @@ class ProgramCalls:
         names = (*layer.inputs, layer.output)
         data, given, bias, output = map(self._tensor, names, (8, CODED_BITS, 32, 16))
         inputs = [data, replace(given, codes=codes, rate=CODED_BITS, rounds_factors=True), bias]
-        return coded.stream_bytes(layer.op.bind(inputs, output).calls(inputs, output))
+        return coded.stream_bytes(_whole_calls(layer.op, inputs, output))
 
     @property
     def picture(self) -> str | None:
@@ -91,6 +93,20 @@ class ProgramCalls:
         bases = carrying.bases_of(self.program)
         written = {bases.get(name, name) for name in self.program.successors}
         return frozenset(x.name for x in self.program.operators if x.output in written)
+
+    @cached_property
+    def _holds_signals(self) -> bool:
+        return signals.holds_signals(self.program)
+
+    def in_rows(self, name: str) -> Shape:
+        """An operand's shape as a stage sees it, with the rows along axis 1."""
+        shape = self.program.operands[name].shape
+        return signals.upright(shape) if self._holds_signals else shape
+
+    def row_call(self, op: Op, inputs: list[BoundTensor], output: BoundTensor) -> RowCall | None:
+        if self._holds_signals:
+            return signals.by_instants(op, inputs, output)
+        return op.bind(inputs, output).by_rows(inputs, output)
 
     def resets(self, candidates: Candidates, widths: Widths) -> list[Call]:
         """What gives each state its first values."""
@@ -106,7 +122,7 @@ class ProgramCalls:
         """One operator's. `candidates` are those of the program's own graph."""
         if name in self.stages and (row_call := self.by_rows(name, candidates, widths)):
             return [row_call.as_call(self.stages[name].rows)]
-        return self.needed(name, self._described(name, "calls", candidates, widths))
+        return self.needed(name, self._described(name, _whole_calls, candidates, widths))
 
     def needed(self, name: str, calls: list[Call]) -> list[Call]:
         """Of an operator's calls, all but the copies of what is in its place already."""
@@ -117,12 +133,12 @@ class ProgramCalls:
 
     def by_rows(self, name: str, candidates: Candidates, widths: Widths) -> RowCall | None:
         """None unless it can be a stage: it takes single pictures, with rows of whole bytes."""
-        operator, operands = self.operators[name], self.program.operands
-        bits, shape = self.bits(candidates, widths), operands[operator.output].shape
+        operator = self.operators[name]
+        bits, shape = self.bits(candidates, widths), self.in_rows(operator.output)
         moving = (
             x for x in (*operator.inputs, operator.output) if not candidates.graph.is_constant(x)
         )
-        shapes = {x: operands[x].shape for x in moving}
+        shapes = {x: self.in_rows(x) for x in moving}
         ranks = (4, 5, 6) if isinstance(operator.op, Slice | Transpose | Concatenation) else (4,)
         if (
             len(shape) not in ranks
@@ -134,19 +150,19 @@ class ProgramCalls:
             return None
         if any(math.prod(x[2:]) * bits(n) % 8 for n, x in shapes.items()):
             return None
-        return self._described(name, "by_rows", candidates, widths)
+        return self._described(name, self.row_call, candidates, widths)
 
     def stage(self, name: str, candidates: Candidates, widths: Widths) -> RowStage | None:
         row_call, operator = self.by_rows(name, candidates, widths), self.operators[name]
         if row_call is None:
             return None
         reads = tuple(replace(x, tensor=operator.inputs[at]) for at, x in row_call.reads.items())
-        height = self.program.operands[operator.output].shape[1]
+        height = self.in_rows(operator.output)[1]
         rows = reads[0].height if row_call.accumulated else height
         return RowStage(name, operator.output, rows, reads, bool(row_call.accumulated))
 
     def row_bytes(self, name: str, candidates: Candidates, widths: Widths) -> int:
-        return row_bytes(self.program.operands[name].shape, self.bits(candidates, widths)(name))
+        return row_bytes(self.in_rows(name), self.bits(candidates, widths)(name))
 
     def part_offsets(self, name: str, candidates: Candidates, widths: Widths) -> dict[str, int]:
         """For each input that an operator only copies to one run of its output, that run's byte."""
@@ -158,18 +174,25 @@ class ProgramCalls:
         pairs = zip(operator.inputs, starts, strict=False)
         return {x: start * bits // 8 for x, start in pairs if start * bits % 8 == 0}
 
-    def _described(self, name: str, method: str, candidates: Candidates, widths: Widths) -> Any:
+    def _described(
+        self, name: str, describe: Callable[..., Any], candidates: Candidates, widths: Widths
+    ) -> Any:
         """One description serves every rate, since only the stream's size differs."""
         operator = self.operators[name]
         names, weights = (*operator.inputs, operator.output), "".join(operator.inputs[1:2])
         is_open = isinstance(self.program.operands.get(weights), WeightOperand)
         rate = candidates.rate(weights, widths) if is_open and weights in self.codable else None
-        key = (name, tuple(map(self.bits(candidates, widths), names)), method, bool(rate))
+        key = (
+            name,
+            tuple(map(self.bits(candidates, widths), names)),
+            describe.__name__,
+            bool(rate),
+        )
         if key not in self._known:
             *inputs, output = map(self._tensor, names, key[1])
             if rate:
                 inputs[1] = replace(inputs[1], rate=rate, rounds_factors=True)
-            self._known[key] = getattr(operator.op.bind(inputs, output), method)(inputs, output)
+            self._known[key] = describe(operator.op, inputs, output)
         found = self._known[key]
         if not rate or found is None:
             return found
@@ -220,6 +243,10 @@ class ProgramCalls:
         zeros = C.low_zeros(operand.shape, bits) if isinstance(operand, WeightOperand) else 0
         axis = operand.axis if isinstance(operand, WeightOperand) else None
         return BoundTensor(operand.shape, dtype, bits, _FINE, 0, codes, axis, zeros)
+
+
+def _whole_calls(op: Op, inputs: list[BoundTensor], output: BoundTensor) -> list[Call]:
+    return op.bind(inputs, output).calls(inputs, output)
 
 
 def calls_of(candidates: Candidates) -> ProgramCalls | None:

@@ -135,15 +135,16 @@ def _hosts(
 
     They choose from the last one back, so that none depends on the stages before it.
     """
-    in_use = {name: 0 for name, rows in rings.items() if rows == 1}  # a bit for each step
+    in_use = {name: bytearray(len(order)) for name, rows in rings.items() if rows == 1}  # by step
     written = dict.fromkeys(in_use, 0)
     touched = [{x.output, *(y.tensor for y in x.reads)} & in_use.keys() for x in stages]
     for step, at in enumerate(order):
         written[stages[at].output] = step
         for name in touched[at]:
-            in_use[name] |= (2 << step) - (1 << written[name])
+            in_use[name][written[name] : step + 1] = b"\1" * (step + 1 - written[name])
     hosts, taken = {name: name for name in rings}, dict[str, int]()
-    for name, steps in reversed(in_use.items()):
+    for name in reversed(in_use):
+        steps = int.from_bytes(in_use[name])
         host = hosts[name] = next((x for x, used in taken.items() if not used & steps), name)
         taken[host] = taken.get(host, 0) | steps
     return hosts

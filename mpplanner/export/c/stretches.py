@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from mpplanner.device.c.calls import Call, Fields, FlashArray, Routine
+from mpplanner.device.c.program_calls import ProgramCalls
 from mpplanner.device.c.rows import Stretch, counter_bytes, row_bytes
 from mpplanner.device.program import BoundProgram, Operator
 from mpplanner.export import placement
@@ -19,21 +20,22 @@ class BoundStretch:
         self.stretch, self.calls = stretch, list[tuple[Operator, Call]]()
         self._rings: dict[str, tuple[int, int, int]] = {}
         self._reads: list[list[tuple[int, int, int]]] = []
-        tensors, by_name = program.operands, {x.name: x for x in program.operators}
+        tensors, calls = program.operands, ProgramCalls(program)
         self._counters = offsets[scratch_name(stretch.name)]
         self._sums = self.scratch = self._counters + counter_bytes(stretch.stages)
         for stage in stretch.layers:
-            each = by_name[stage.name]
-            by_rows = program.kernels[each.name].by_rows(
-                [tensors[x] for x in each.inputs], tensors[each.output]
+            each = calls.operators[stage.name]
+            by_rows = calls.row_call(
+                each.op, [tensors[x] for x in each.inputs], tensors[each.output]
             )
             assert by_rows is not None
             self.scratch += by_rows.accumulated
             for name in (stage.output, *(reach.tensor for reach in stage.reads)):
                 if (x := tensors[name]).codes is None:
-                    rows = stretch.trace.rings.get(name, x.shape[1])
+                    shape = calls.in_rows(name)
+                    rows = stretch.trace.rings.get(name, shape[1])
                     offset = offsets[stretch.trace.hosts.get(name, name)]
-                    self._rings[name] = (offset, row_bytes(x.shape, x.bits), rows)
+                    self._rings[name] = (offset, row_bytes(shape, x.bits), rows)
             call = by_rows.as_call(stage.rows)
             # A kernel may swap its operands by their scales, which the cost model does not know.
             held = {x.view or x.tensor: self._rings.get(x.tensor, _NO_RING) for x in stage.reads}
