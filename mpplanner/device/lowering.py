@@ -147,7 +147,8 @@ def _lower_fusion(builder: GraphLowering, nodes: Sequence[Node]) -> None:
     if rule is None or len(activations) > 1:
         raise UnsupportedError(f"mpplanner writes no {builder.backend.title} operator for it")
     if not all(map(ops.is_described, nodes[is_odd:])):
-        raise UnsupportedError("there is no operator for this variant of it")
+        advice = resize.ADVICE if node.op in resize.RULES else ""
+        raise UnsupportedError(f"there is no operator for this variant of it{advice}")
     by_float = _by_float(builder, rule)
     first = len(builder.operators)
     with contextlib.nullcontext() if by_float else _at_one_width(builder):

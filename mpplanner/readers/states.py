@@ -139,6 +139,8 @@ def _unknown(source: Source, output: str, given: str, is_output: bool) -> ModelE
     )
     is_turned = _inputs_named(graph, output) and _outputs_named(source, given)
     advice = f" The output comes first: {given}={output}." if is_turned else suggestion(name, names)
+    if is_output and source.cut:
+        advice += " It is cut at its outputs (--outputs), so list the state's tensor there too."
     return ModelError(
         f"The state {output}={given} names no {kind}: the model has {listed}.{advice}"
     )

@@ -23,6 +23,7 @@ from mpplanner.simulation.streaming import Streamer
 _PARTS = 4  # one of so many streams is held out or, of fewer, the last such part of each
 _MOST_ROWS, _LARGEST_TENSOR_BYTES = 512, 13 * 2**20
 _KEPT_BYTES = 2**25
+_LATE = 0.8  # of a stream
 Place = tuple[int, int]  # a stream's number, and a step of it
 
 
@@ -82,6 +83,7 @@ class StreamStore(SampleStore):
     def __init__(self, streams: Sequence[Stream], seen: Sequence[Stream]) -> None:
         super().__init__()
         self.streams, self.seen = streams, seen
+        self.late_peaks: dict[str, Stream] = {}  # state that goes furthest near this stream's end
         self._exact: dict[tuple[str, ...], tuple[Spool, list[Place]]] = {}
 
     def exact(self, program: Program, names: Sequence[str]) -> tuple[Spool, list[int | None]]:
@@ -112,10 +114,13 @@ def gather_samples(
     rng, calibration, scoring = np.random.default_rng(seed), SampleStore(), SampleStore()
     held_out = StreamStore(held, seen)
     count = max(1, most // _PARTS)
-    steps = _steps(program, seen, max(1, most - count), rng)
+    steps, peaks = _steps(program, seen, max(1, most - count), rng)
+    held_out.late_peaks = {
+        x: seen[at] for x, (at, step) in peaks.items() if step > _LATE * len(seen[at])
+    }
     for index, (sample, label) in enumerate(steps):
         (scoring if index % 3 == 2 else calibration).append(sample, label)
-    for sample, label in _steps(program, held, count, None):
+    for sample, label in _steps(program, held, count, None)[0]:
         held_out.append(sample, label)
     return Samples(calibration, scoring or calibration, held_out, origin=feed.origin)
 
@@ -136,9 +141,9 @@ def _divided(streams: Sequence[Stream]) -> tuple[list[Stream], list[Stream]]:
 
 def _steps(
     program: Program, streams: Sequence[Stream], count: int, rng: np.random.Generator | None
-) -> list[tuple[dict[str, np.ndarray], int | None]]:
+) -> tuple[list[tuple[dict[str, np.ndarray], int | None]], dict[str, Place]]:
     """About `count` steps, at random or else evenly and in order. Among them are those at which an
-    input, an output or the state goes furthest."""
+    input, an output or the state goes furthest. Beside them is that place of each state."""
     graph = program.graph
     places = [(i, step) for i, x in enumerate(streams) for step in range(x.first, len(x))]
     even = np.linspace(0, len(places) - 1, min(count, len(places))).round().astype(int)
@@ -163,7 +168,9 @@ def _steps(
         for index, place in enumerate(furthest):
             ordered.insert(min(3 * index, len(ordered)), place)
     chosen |= furthest
-    return [(chosen[x, step], streams[x].labels[step]) for x, step in ordered]
+    states = (x for x in graph.states.values() if x in watched)
+    peaks = {x: max(extremes[x, 1][:2], extremes[x, -1][:2])[1] for x in states}
+    return [(chosen[x, step], streams[x].labels[step]) for x, step in ordered], peaks
 
 
 def _row(arrays: dict[str, np.ndarray], names: Iterable[str], row: int) -> dict[str, np.ndarray]:

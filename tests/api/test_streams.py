@@ -231,3 +231,21 @@ def test_the_only_branch_that_runs_is_taken_and_else_the_weights_are_said_to_sta
     data = {"x": noise(16, 6), "rate": np.array([8000, 16000] * 8)}
     with pytest.warns(UserWarning, match="stay in float. Give 'rate' one value"):
         mp.search(branching(), data, config=FAST)
+
+
+class Centring(nn.Module):
+    def __init__(self, memory):
+        super().__init__()
+        self.memory, self.layer = memory, nn.Linear(4, 2)
+        self.register_buffer("total", torch.zeros(1, 4))
+        self.register_buffer("count", torch.zeros(1, 1))
+
+    def forward(self, x):
+        self.total, self.count = self.memory * self.total + x, self.memory * self.count + 1
+        return self.layer(x - self.total / self.count)
+
+
+@pytest.mark.parametrize("memory", [1, 0.9])
+def test_state_that_grows_for_ever_is_named(memory):
+    plan = mp.search(Centring(memory), 2 + noise(4, 100, 4), "c", input_shapes=(1, 4), config=FAST)
+    assert any("'count' still grows" in x for x in plan.warnings) == (memory == 1)

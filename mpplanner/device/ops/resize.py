@@ -25,6 +25,9 @@ from mpplanner.device.tensors import BoundTensor
 _MODES = ("nearest", "linear")
 _COORDINATES = ("asymmetric", "half_pixel", "align_corners")
 _ONE = 2**10
+ADVICE = (
+    ". Use nearest or bilinear without antialiasing, and a size where a factor gives none whole"
+)
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,23 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from mpplanner._util import cautions
 from mpplanner.hardware.choices import ActivationChoice, Candidates
 from mpplanner.planning.fidelity.objective import Head
 from mpplanner.simulation.chunks import on_device
 from mpplanner.simulation.data.samples import Samples, SampleStore
 from mpplanner.simulation.program import Program
 from mpplanner.simulation.stream_data import Stream
-from mpplanner.simulation.stream_samples import StreamStore
+from mpplanner.simulation.stream_samples import StreamStore, run_streams
 from mpplanner.simulation.streaming import Streamer
 
 _RUNAWAY = 16  # times the furthest that the median element goes
 _MOST_TRIED, _RATIO = 12, 2.0  # bounds, each so many times the next
 _CLEARLY_BETTER, _HARMLESS = 0.7, 0.015**2
 _SPARE = 2  # that a 16-bit range leaves beyond what calibration saw
+_TERM_STEP = 0.9  # a device first rounds the part that is kept, on a grid of its own
 _STEPS_AT_ONCE = 32
+_FEWEST_STEPS, _GROWTH, _HARMFUL = 64, 1.3, 0.05**2
 
 
 def bound_runaways(
@@ -49,6 +52,24 @@ def bound_runaways(
             best = next(x for x, loss in zip(bounds, losses, strict=True) if loss <= enough)
             for store in samples.stores:
                 _clip(store, name, best)
+        if (late := samples.held_out.late_peaks.get(name)) and len(late) >= _FEWEST_STEPS:
+            _warn_if_growing(program, heads, late, name)
+
+
+def _warn_if_growing(program: Program, heads: Sequence[Head], stream: Stream, state: str) -> None:
+    """No range holds a count. If that of half a stream harms the rest, longer runs fail too."""
+    found = run_streams(program, Streamer(program, [state]), [stream])
+    reach = torch.cat([x[state].reshape(len(at), -1).abs().amax(1) for at, x in found])
+    half, top = float(reach[: len(reach) // 2].max()), float(reach.max())
+    if (
+        top > _GROWTH * half > 0
+        and _losses(program, heads, stream, state, [half / _SPARE])[0] > _HARMFUL
+    ):
+        cautions.warn(
+            f"The state {state!r} still grows where the streams end: to {half:.3g} in half of "
+            f"{len(stream):,} calls, and to {top:.3g} in all. Its range holds little more, and "
+            "longer runs go wrong. Reset the device that often, or give streams as long as a run."
+        )
 
 
 @torch.no_grad()
@@ -65,7 +86,9 @@ def _losses(
         if name != successor:
             return stack
         exact, others = stack.unflatten(0, (-1, count)).split([1, len(bounds)], 1)
-        others = (others / steps).round().clamp(-(2**15), 2**15) * steps
+        for step in (_TERM_STEP * steps, steps):
+            others = (others / step).round() * step
+        others = others.clamp(-(2**15) * steps, 2**15 * steps)
         return torch.cat([exact, others], 1).flatten(0, 1)
 
     streamer = Streamer(program, (head.shown for head in heads), observe=rounded)

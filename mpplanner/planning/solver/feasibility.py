@@ -83,16 +83,20 @@ def check_feasibility(
             if found is not None:
                 return Feasibility(stage, found, meter)
             proved &= is_proof
-    stated = " and ".join(f"{limit.title} {limit.show(limit.amount)}" for limit in limits)
-    if not proved:
+    # A limit that every metric's lowest keeps takes no part in the conflict.
+    pairs = list(zip(limits, lowest, strict=True))
+    pairs = [(x, own) for x, own in pairs if not all(map(x.holds, lowest))] or pairs
+    stated = " and ".join(f"{limit.title} {limit.show(limit.amount)}" for limit, _ in pairs)
+    if not proved and clock.left <= 0:
         raise UndecidedError(
             f"No plan was found for {stated}, though one may exist. Raise time_limit or a budget."
         )
+    trades = " ".join(_trade(stages[-1], x, limits, own, clock) for x, own in pairs)
+    if not proved:
+        raise UndecidedError(f"No plan was found for {stated}, though one may exist. {trades}")
     raise InfeasibleBudgetError(
         f"{stated} can each be met, but not together: the widths that lower one raise another. "
-        + " ".join(
-            _trade(stages[-1], x, limits, w, clock) for x, w in zip(limits, lowest, strict=True)
-        ),
+        + trades,
         minimum(meter) if with_minimum else None,
     )
 
@@ -288,7 +292,7 @@ def _trade(
     """How far `limit` has to rise for the others to hold."""
     others = [other for other in limits if other is not limit]
     tried = _least_beside(stage, limit, others, clock)
-    raised = [limit.used(w) for w in tried if keeps(stage.candidates, others, w)]
+    raised = [x for w in tried for x in first_that_fits(limits, [limit], [w]).values()]
     alone = limit.meter.within({limit.metric: 0}) if has_peak(limit.metric) else limit.meter
     least = min(limit.used(lowest), alone.measure(lowest).amount(limit.metric))
     text = f"{limit.title} alone can go down to {limit.show(least)}"
