@@ -12,8 +12,8 @@ from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.request import Comparison, ExportRequest
 from mpplanner.graph.model import Graph
 from mpplanner.planning.fidelity.objective import find_heads
+from mpplanner.simulation.quant.coded_model import CodedModel
 from mpplanner.simulation.quant.grid import Quantization
-from mpplanner.simulation.quant.modules import QuantizedModel
 
 Stacks = Mapping[str, torch.Tensor]
 
@@ -49,7 +49,7 @@ class Reference:
 def _simulated(
     request: ExportRequest, plan: Quantization, samples: Stacks
 ) -> dict[str, torch.Tensor]:
-    model = QuantizedModel(request.source.program(), request.source.signature, plan)
+    model = CodedModel(request.source.program(), plan)
     if request.graph.states:  # the samples are calls in a row, as they are to the device
         streamer = model.streamer(request.graph.outputs)
         state, parts = streamer.start(1), []

@@ -9,6 +9,7 @@ from torch import nn
 
 import mpplanner as mp
 from mpplanner.simulation.data.binding import Batch
+from mpplanner.simulation.quant.coded_model import CodedModel
 from mpplanner.simulation.stream_data import read_streams
 
 FAST = mp.SearchConfig(effort="fast", cache=False)
@@ -249,3 +250,13 @@ class Centring(nn.Module):
 def test_state_that_grows_for_ever_is_named(memory):
     plan = mp.search(Centring(memory), 2 + noise(4, 100, 4), "c", input_shapes=(1, 4), config=FAST)
     assert any("'count' still grows" in x for x in plan.warnings) == (memory == 1)
+
+
+def test_what_is_measured_and_checked_is_what_apply_gives():
+    rules = [mp.Rule("*", weight_bits=4)]
+    plan = mp.search(Echo(), noise(200, 32), "c", rules=rules, config=FAST)
+    steps, outcome = torch.from_numpy(noise(20, 1, 32, seed=1)), plan._outcome
+    graph = outcome.held_out.program.graph
+    streamer = CodedModel(outcome.held_out.program, outcome.quantization).streamer(graph.outputs)
+    (found,) = streamer.run({"x": steps}, streamer.start(1))[0].values()
+    assert found.allclose(in_turn(plan.apply(), steps), atol=1e-6)

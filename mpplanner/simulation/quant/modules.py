@@ -18,7 +18,7 @@ from mpplanner.simulation.gains import with_gains
 from mpplanner.simulation.program import Program, Values
 from mpplanner.simulation.quant.biases import accumulator_steps, in_whole_steps
 from mpplanner.simulation.quant.grid import Coded, Grid, Quantization
-from mpplanner.simulation.streaming import Streamer, check_streams
+from mpplanner.simulation.streaming import check_streams
 
 T = TypeVar("T")
 
@@ -102,16 +102,6 @@ class QuantizedModel(nn.Module):
     def reset(self) -> None:
         """Forget the state, as the device's `model_reset` does."""
         self._carried = {}
-
-    def streamer(self, wanted: Sequence[str]) -> Streamer:
-        """As `run`, for streams. It leaves the module's own state alone."""
-        constants = {name: self._constant(name) for name in self._constants}
-        grids = {name: self._origin.value.activations[name] for name in self._activations}
-
-        def rounded(name: str, stack: torch.Tensor) -> torch.Tensor:
-            return grids[name].snap(stack) if name in grids else stack
-
-        return Streamer(self._runner.value, wanted, constants, rounded)
 
     def make_trainable(self, integer_biases: bool) -> None:
         """Let gradients reach what a plan can hold: the quantized weights and the biases."""
