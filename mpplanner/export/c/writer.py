@@ -90,8 +90,8 @@ def _build(model: CModel, source: str) -> tuple[str, tuple[str, ...]]:
     flash, stated = len(firmware.image), int(model.usage.counted(RUTarget.WEIGHTS))
     stack = replace(known, routines=routines).deepest_stack(call for _, call in model.calls)
     text = (
-        f"{compiler} -O2 -mcpu={core} makes it {flash:,} B of flash and at most {stack:,} B of "
-        f"stack, where {stated:,} B and {model.stack_bytes:,} B are stated."
+        f"{compiler} -O2 -mcpu={core} makes it {flash:,} B of flash once linked, and at most "
+        f"{stack:,} B of stack, where {stated:,} B and {model.stack_bytes:,} B are stated."
     )
     if flash > stated or stack > model.stack_bytes:
         return text, (f"This compiler needs more than the plan allows for. {text}",)
