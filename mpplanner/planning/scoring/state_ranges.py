@@ -28,7 +28,7 @@ _CLEARLY_BETTER, _HARMLESS = 0.7, 0.015**2
 _SPARE = 2  # that a 16-bit range leaves beyond what calibration saw
 _TERM_STEP = 0.9  # a device first rounds the part that is kept, on a grid of its own
 _STEPS_AT_ONCE = 32
-_FEWEST_STEPS, _GROWTH, _HARMFUL = 64, 1.3, 0.05**2
+_FEWEST_STEPS, _GROWTH, _HARMFUL = 16, 1.3, 0.05**2
 
 
 def bound_runaways(

@@ -6,19 +6,20 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
 from mpplanner.errors import ModelError, first_line
 from mpplanner.readers.pytorch import source_location
+from mpplanner.readers.pytorch.copying import owner_of
 from mpplanner.readers.pytorch.dependence import known_values, reads_only_constants
 from mpplanner.readers.pytorch.example import Arguments, Example, call_form
-from mpplanner.readers.pytorch.remembering import assigning_in_place
 from mpplanner.simulation.data.binding import Signature
 
 _ADVICE = {
@@ -26,6 +27,8 @@ _ADVICE = {
     "or torch.cond there, or plan the part of the model before it, such as a detector without its "
     "post-processing. `mpplanner diagnose` lists the largest parts that can be captured.",
     "numpy": "It leaves PyTorch for NumPy. Write that step with torch functions.",
+    "fake tensor in": "It may change a tensor's .data. Constrain weights outside forward, and call "
+    "copy_ on a buffer itself.",
     "not a known type": "It returns an object that PyTorch cannot flatten. Return tensors, in "
     "tuples, lists or dicts.",
 }
@@ -45,8 +48,36 @@ def quietly() -> Iterator[None]:
 
 
 def capture(model: nn.Module, signature: Signature, sample: Example) -> ExportedProgram:
-    with assigning_in_place(model, sample.assigned):
+    with contextlib.nullcontext() if sample.assigned is None else _in_place(model, sample.assigned):
         return _exported(model, signature, sample.arguments)
+
+
+@contextlib.contextmanager
+def _in_place(model: nn.Module, assigned: Collection[str]) -> Iterator[None]:
+    """Meanwhile, what a call assigns to these buffers is written into them at its end.
+
+    torch.export's own hook for that is set aside: it misses submodules, and fails on caches.
+    """
+    places = {name: owner_of(model, name) for name in assigned}
+    before: dict[str, torch.Tensor] = {}
+    hooks = nn.modules.module._global_buffer_registration_hooks
+    users = set(hooks)
+
+    def note(*_: Any) -> None:
+        before.update((name, getattr(*place)) for name, place in places.items())
+        for key in hooks.keys() - users:
+            del hooks[key]
+
+    def write(module: nn.Module, arguments: Any, result: Any) -> Any:
+        # The result, or another buffer's new value, may be a view of an old one.
+        result = tree_map_only(torch.Tensor, torch.clone, result) if places else result
+        new = {name: getattr(*x).reshape(before[name].shape).clone() for name, x in places.items()}
+        for name, place in places.items():
+            setattr(*place, before[name].copy_(new[name]))
+        return result
+
+    with model.register_forward_pre_hook(note), model.register_forward_hook(write):
+        yield
 
 
 def _exported(model: nn.Module, signature: Signature, arguments: Arguments) -> ExportedProgram:
@@ -79,7 +110,7 @@ def without_aliased_writes(program: ExportedProgram) -> ExportedProgram:
     except Exception as error:
         raise ModelError(
             f"The model's in-place operations cannot be traced ({first_line(error)}). "
-            "Replace them with out-of-place ones."
+            "Replace them with out-of-place ones, and give a submodule with state only one name."
         ) from error
 
 

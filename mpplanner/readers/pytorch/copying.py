@@ -24,6 +24,11 @@ def unwrap(model: nn.Module) -> nn.Module:
     return model
 
 
+def owner_of(model: nn.Module, name: str) -> tuple[nn.Module, str]:
+    path, _, key = name.rpartition(".")
+    return model.get_submodule(path), key
+
+
 def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """A detached copy on the CPU (or the meta device), in float32 if it is a float."""
     device = "meta" if tensor.is_meta else "cpu"

@@ -30,21 +30,24 @@ class Example:
     output_axes: tuple[int | None, ...] | None = None  # per returned tensor, where known
     notes: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()  # where the model is cut
-    assigned: tuple[str, ...] = ()  # the buffers that a call replaces
+    # Of a module that a call changes in any way, the buffers that it replaces.
+    assigned: tuple[str, ...] | None = None
 
     def to_json(self) -> Any:
         return {
             "arguments": _encode(self.arguments),
             "input_axes": dict(self.input_axes),
             "output_axes": self.output_axes,
-        } | {key: list(x) for key in ("outputs", "assigned") if (x := getattr(self, key))}
+            **({"outputs": list(self.outputs)} if self.outputs else {}),
+            **({} if self.assigned is None else {"assigned": list(self.assigned)}),
+        }
 
     @classmethod
     def from_json(cls, data: Any, device: torch.device) -> Example:
         if "arguments" not in data:
             raise ModelError("It was an ONNX or TFLite model, and this is PyTorch: pass that file.")
         arguments, axes = _decode(data["arguments"], device), data["output_axes"]
-        assigned = tuple(data.get("assigned", ()))
+        assigned = tuple(data["assigned"]) if "assigned" in data else None
         return cls(arguments, data["input_axes"], axes and tuple(axes), assigned=assigned)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mpplanner.errors import DataError, ModelError, MPPlannerError, first_line
 from mpplanner.readers.pytorch import source_location
+from mpplanner.readers.pytorch.copying import owner_of
 from mpplanner.readers.pytorch.example import (
     Arguments,
     Axes,
@@ -40,6 +41,7 @@ class ModuleProber:
         self.model, self.signature, self.origin = model, signature, origin
         self.errors: list[Exception] = []
         self.written: dict[str, bool] = {}  # buffers that a call changes: whether by assignment
+        self._first: tuple[Arguments, list[torch.Tensor]] | None = None  # call that ran
 
     def example(self, given: Arguments, guessed: frozenset[str]) -> Example:
         """One sample of `given`, in the first types that the model takes."""
@@ -76,7 +78,14 @@ class ModuleProber:
     def _run(self, arguments: Arguments) -> list[torch.Tensor] | None:
         failures, result = len(self.errors), self.result(arguments)
         tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
-        return tensors if len(self.errors) == failures else None
+        if len(self.errors) > failures:
+            return None
+        self._first = self._first or (arguments, tensors)
+        return tensors
+
+    def repeats(self) -> bool:
+        """Whether the first call gives the same again, after all the others."""
+        return not self._first or are_same(self._first[1], self._run(self._first[0]) or [])
 
     def result(self, arguments: Arguments) -> Any:
         """What the model returns, with its buffers put back as they were. None if it fails."""
@@ -91,12 +100,11 @@ class ModuleProber:
             return None
         finally:
             for name, (old, saved) in buffers.items():
-                owner, _, attribute = name.rpartition(".")
                 new = self.model.get_buffer(name)
                 if new is not old or not _equal(new, saved):
                     is_assigned = new is not old and new is not None and new.numel() == old.numel()
                     self.written[name] = is_assigned or self.written.get(name, False)
-                    setattr(self.model.get_submodule(owner), attribute, saved)
+                    setattr(*owner_of(self.model, name), saved)
 
     def _failure(self, given: Arguments) -> MPPlannerError:
         # A complaint about a type that we guessed says less than any other.
@@ -208,6 +216,13 @@ def _output_axes(
             return None
         axes.append(axis)
     return tuple(axes)
+
+
+def are_same(first: Sequence[torch.Tensor], second: Sequence[torch.Tensor]) -> bool:
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(
+        x.shape == y.shape and are_close(x, y.to(x)) for x, y in pairs
+    )
 
 
 def are_close(first: torch.Tensor, second: torch.Tensor) -> bool:

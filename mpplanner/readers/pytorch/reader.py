@@ -109,33 +109,42 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     signature = signature_of(original)
     on_meta = any(parameter.is_meta for parameter in original.parameters())
     device = torch.device("meta" if on_meta else "cpu")
+    module, fresh, changed = private_copy(original), None, list[str]()
+    kept = snapshot.of_module(original, module)
     if example is None:
-        module = private_copy(original)
         given = with_state_arguments(module, signature, request, declared_batch(original))
-        kept = snapshot.of_module(original, module)
         moved = map_arrays(given.arguments, lambda _, x: x.to(device))
         prober = ModuleProber(module, signature, given.origin)
         sample = prober.example(moved, given.guessed)
-        sample = replace(sample, assigned=tuple(x for x in prober.written if prober.written[x]))
-        changed = [] if on_meta else [*prober.written, *changed_attributes(kept, module)]
+        if not on_meta and (
+            prober.written or changed_attributes(kept, module) or not prober.repeats()
+        ):
+            fresh = private_copy(original)
+            changed = [*prober.written, *changed_attributes(fresh, module)]
+            assigned = (x for x, _ in fresh.named_buffers() if prober.written.get(x))
+            sample = replace(sample, assigned=tuple(assigned))
     else:
-        module, sample = private_copy(original), Example.from_json(example, device)
-        kept, changed = snapshot.of_module(original, module), []
+        sample = Example.from_json(example, device)
+        if sample.assigned is not None:  # its caches are filled, as they were by the prober
+            ModuleProber(module, signature, "").result(sample.arguments)
+            fresh = private_copy(original)
+    if fresh is not None and not all(map(torch.equal, kept.parameters(), fresh.parameters())):
+        kept = snapshot.of_module(original, fresh)  # it shared the weights that a call has changed
     positional, named = call_form(signature, sample.arguments)
     sample = replace(sample, arguments=positional | named, outputs=request.outputs)
     try:
         program = without_aliased_writes(capture(module, signature, sample))
     except ModelError:
-        if not changed:
+        if fresh is None:
             raise
-        module = private_copy(kept)  # without what it remembers of the prober's two samples
+        module = private_copy(fresh)  # without what it remembers of the prober's two samples
         program = without_aliased_writes(capture(module, signature, sample))
     held = held_tensors(program)
     runnable = _runnable(program, held, sample, original)
-    if changed:
+    if fresh is not None and example is None:
         uncut = replace(sample, outputs=())
         whole = _runnable(program, held, uncut, original) if sample.outputs else runnable
-        check_memory(kept, signature, sample.arguments, whole, changed)
+        check_memory(fresh, signature, sample.arguments, whole.graph, [*dict.fromkeys(changed)])
     if _generates_text(original):
         runnable = replace(runnable, graph=_with_cache(runnable.graph))
     return TorchSource(signature, runnable, sample, program, held, module, kept)

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -10,6 +11,11 @@ from torch import nn
 import mpplanner as mp
 
 FAST = mp.SearchConfig(effort="fast", cache=False)
+
+
+@dataclass(slots=True)
+class Slot:
+    value: object = 0
 
 
 class Remembering(nn.Module):
@@ -23,6 +29,9 @@ class Remembering(nn.Module):
         self.register_buffer("flat", torch.zeros(4))
         self.register_buffer("ring", torch.zeros(3, 4))
         self.plain, self.none, self.count = torch.zeros(1, 4), None, 0
+        self.register_buffer("unset", None)
+        self.register_buffer("empty", torch.zeros(0))
+        self.slot, self.weight = Slot(), nn.Parameter(torch.ones(1, 4))
         self.queue = deque([torch.zeros(1, 4)] * 2, 2)
 
     def forward(self, x):
@@ -83,6 +92,35 @@ def primed(self, x):
     return self.a.lerp_(x, 0.1)
 
 
+def hidden(self, x):
+    self.slot.value = self.slot.value / 2 + x[:1]
+    return self.slot.value.expand_as(x)
+
+
+def in_a_parameter(self, x):
+    return self.weight.lerp_(x[:1], 0.5).expand_as(x)
+
+
+def from_unset(self, x):
+    if self.unset is None:
+        self.unset = torch.zeros(1, 4)
+    return self.unset.lerp_(x[:1], 0.5).expand_as(x)
+
+
+def cached_in_buffers(self, x):
+    if self.unset is None:
+        self.unset = torch.arange(4.0)
+    self.empty = x.detach()
+    return x * self.unset
+
+
+def rescaled_once(self, x):
+    if not self.count:
+        self.weight.div_(2)
+    self.count = 1
+    return x * self.weight
+
+
 def cached(self, x):
     if self.none is None:
         self.none = torch.arange(4.0)
@@ -112,12 +150,20 @@ def test_a_buffer_that_is_assigned_is_state(step, is_nested, tmp_path):
         (decimated, "count"),
         (queued, "queue"),
         (primed, "count"),
+        (in_a_parameter, "weight"),
+        (from_unset, "unset"),
+        (hidden, None),
     ],
 )
 def test_other_memory_is_refused_by_name(step, name):
-    with pytest.raises(mp.ModelError, match=rf"remembers self\.0\.{name} from call to call"):
+    what = f"self.0.{name}" if name else "something outside its buffers"
+    with pytest.raises(mp.ModelError, match=f"remembers {what} from call to call"):
         mp.analyze(nn.Sequential(Remembering(step)), input_shapes=(1, 4))
 
 
-def test_caches_counts_and_records_are_no_memory():
-    assert mp.analyze(Remembering(cached), input_shapes=(1, 4)).macs == 24
+@pytest.mark.parametrize("step", [cached, cached_in_buffers, rescaled_once])
+def test_caches_counts_and_records_are_no_memory(step, tmp_path):
+    model, x = Remembering(step).requires_grad_(False), torch.randn(64, 4)
+    plan = mp.search(model, x, config=FAST)
+    found = mp.load_plan(plan.save(tmp_path / "plan"), model).apply()(x)
+    assert (found - model(x)).std() < 0.05 * found.std()
