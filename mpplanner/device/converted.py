@@ -139,6 +139,7 @@ def as_graph(
         graph.parameters,
         states=program.successors,
         declared_tensors=declared,
+        is_unrolled=any(len(steps) > 1 for steps in graph.tied),
     )
     return converted, fusions
 

@@ -122,8 +122,8 @@ def _caveats(comparison: Comparison | None, request: ExportRequest) -> tuple[str
     if comparison and comparison.agreement < _EXPECTED_AGREEMENT:
         return (
             f"The file's agreement with apply() is {comparison.agreement:.1%} on "
-            f"{comparison.samples} samples: near ties fall differently in the runtime's "
-            "arithmetic.",
+            f"{comparison.samples} samples: values near a tie round differently in the "
+            "runtime's arithmetic.",
         )
     return ()
 

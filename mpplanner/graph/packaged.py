@@ -28,3 +28,4 @@ class ConvertedGraph(Graph):
     declared_tensors: int
     structure_bytes: int = 0  # the most that the file takes beside its constants' values
     compiled: Any = None  # for our own C: the device program's calls
+    is_unrolled: bool = False  # whether it has operators for each step of a recurrent layer

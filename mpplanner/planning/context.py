@@ -19,6 +19,7 @@ from mpplanner.planning.fidelity.surveying import surveyed
 from mpplanner.planning.fidelity.vetting import vetted
 from mpplanner.planning.progress import Progress, bars
 from mpplanner.planning.scoring.extremes import share_extremes
+from mpplanner.planning.scoring.faults import add_faults
 from mpplanner.planning.scoring.futures import state_gradients
 from mpplanner.planning.scoring.state_ranges import bound_runaways
 from mpplanner.readers.source import Source
@@ -100,6 +101,7 @@ def start_search(
         found = surveyed(heads, source, exact, samples, config.loss)
         if share_extremes(samples, exact, found):
             found = surveyed(heads, source, exact, samples, config.loss)
+        add_faults(program.graph, samples.calibration)
         bound_runaways(program, candidates, found, samples)
         yield SearchContext(
             candidates=candidates,

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from mpplanner.errors import DataError, ModelError
@@ -41,7 +43,9 @@ def of_first_step(request: Request, depth: int = 0) -> Request:
 
 
 def _has_buffers(model: Any) -> bool:
-    """Beside those of batch norms."""
+    """Beside those of batch norms. A .pt2 file may have any."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model).suffix.lower() == ".pt2"
     is_module = is_instance(model, "torch.nn", "Module")
     if not is_module and not is_instance(model, "torch.export", "ExportedProgram"):
         return False

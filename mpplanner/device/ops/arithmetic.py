@@ -190,7 +190,7 @@ def _are_narrow(*tensors: BoundTensor) -> bool:
 
 
 def broadcast_walk(inputs: Sequence[BoundTensor], output: BoundTensor) -> Walk:
-    shapes = ((1,) * (len(output.shape) - len(x.shape)) + x.shape for x in inputs)
+    shapes = (((1,) * len(output.shape) + x.shape)[len(x.shape) :] for x in inputs)
     strides = ([step * (n > 1) for n, step in zip(x, strides_of(x), strict=True)] for x in shapes)
     return Walk.of(output.shape, *strides)
 

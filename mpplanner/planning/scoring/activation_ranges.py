@@ -20,6 +20,7 @@ from mpplanner.graph.intervals import (
 from mpplanner.graph.model import Node
 from mpplanner.hardware.choices import ActivationChoice
 from mpplanner.planning.context import SearchContext
+from mpplanner.planning.scoring.faults import reconstructed
 from mpplanner.simulation.program import Program
 from mpplanner.simulation.quant.grid import Grid
 from mpplanner.simulation.quant.histogram import (
@@ -32,7 +33,7 @@ from mpplanner.simulation.quant.histogram import (
 
 _WIDE_TAILS, _WIDE_OUTPUT_SPARE = 1.5, 1.3
 # Room for values beyond those that calibration saw, as a share of the way from the mean to those.
-_OUTPUT_ROOM, _PEAK_ROOM = 0.1, 0.25
+_OUTPUT_ROOM, _PEAK_ROOM, _ALARM_ROOM = 0.1, 0.25, 0.5
 _ROOM_FOR_FEW, _ENOUGH_VALUES = 0.2, 512
 _CLIPPED = 1.15  # the whole range, over one that is worth trying it beside
 _PEAK = 10.0  # standard deviations from the mean
@@ -57,6 +58,9 @@ class Ranges:
         self._attention = dict(_attention_scores(context.program))
         self._outputs = set(graph.outputs)
         self._has_peaks = any(head.has_peaks for head in context.heads)
+        self._room = _PEAK_ROOM if self._has_peaks else _OUTPUT_ROOM
+        if any(reconstructed(graph)):  # whatever is clipped on the way is a false alarm
+            self._near_outputs, self._room = set(graph.tensors), _ALARM_ROOM
 
     def learn(self, choices: Iterable[ActivationChoice], seen: Mapping[str, Histogram]) -> None:
         """How far the terms of a recurrent layer's sums go, each of which bounds the other."""
@@ -94,7 +98,7 @@ class Ranges:
         has_peaks = self._has_peaks and max(abs(x - mean) for x in seen) > _PEAK * deviation
         # The extremes of a few values are soon exceeded.
         doubt = _ROOM_FOR_FEW * math.log(_ENOUGH_VALUES / max(histogram.size, 1))
-        room = max(_PEAK_ROOM if self._has_peaks else _OUTPUT_ROOM, doubt)
+        room = max(self._room, doubt)
         roomy = Interval(*(end and end + room * (end - mean) for end in seen))
         whole = fitted(self._bounded(choice, roomy, self._live))
         if not self._near_outputs.isdisjoint(choice.tensors) and (self._has_peaks or bits >= 8):

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from mpplanner.errors import ModelError
+from mpplanner.graph import algebra
 from mpplanner.graph.model import Node
 from mpplanner.graph.ops import OPS, TOKEN_NORMS
 from mpplanner.hardware.choices import ActivationChoice, Candidates, WeightChoice, is_coded
@@ -27,7 +28,12 @@ from mpplanner.simulation.quant.grid import Grid
 from mpplanner.simulation.quant.histogram import Histogram, has_outliers, relative_error
 from mpplanner.simulation.quant.layers import Layer, LayerUse, find_layer
 from mpplanner.simulation.quant.moments import InputStatistics, Moments
-from mpplanner.simulation.quant.rounding import Rounded, compensated_widths, round_constant
+from mpplanner.simulation.quant.rounding import (
+    Rounded,
+    compensated_widths,
+    off_zero,
+    round_constant,
+)
 from mpplanner.simulation.spool import Spool
 
 _LARGEST_COVARIANCE = 16384  # columns; a wider layer is rounded to nearest
@@ -109,6 +115,9 @@ def _rounded(
     rounded = round_constant(
         constants, choice, widths, careful, layer, inputs, compresses != "none"
     )
+    readers = context.program.graph.consumers[choice.name]
+    if any(node.op == "div" and algebra.operands(node)[-1] == choice.name for node in readers):
+        rounded = {bits: off_zero(x, constants[choice.name]) for bits, x in rounded.items()}
     return rounded, inputs if may_code or context.effort.refines else None
 
 

@@ -24,13 +24,15 @@ class Formulation:
     """A choice with one open width is a constant here; the others are the variables.
 
     A conversion between widths costs time on the device, so there is one only beside a choice that
-    is `loose`, or that a rule sets.
+    is `loose`, or that a rule sets or forces to be wide.
     """
 
     def __init__(self, candidates: Candidates, domain: Domain, loose: Iterable[str] = ()) -> None:
         self.candidates, self.domain = candidates, domain
         self.loose = {*loose, *(name for name, c in candidates.choices.items() if c.ruled)}
-        self.loose.update(choice.name for choice in candidates.activations if choice.accumulates)
+        self.loose.update(
+            x.name for x in candidates.activations if x.accumulates or x.bits == (16,)
+        )
         self.narrowest: Widths = {name: min(options) for name, options in domain.items()}
         self.variables = {name: options for name, options in domain.items() if len(options) > 1}
         self.coded = {name for name, options in domain.items() if any(map(is_coded, options))}

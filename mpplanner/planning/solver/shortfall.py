@@ -59,6 +59,9 @@ def explain(limit: Limit, widths: Widths, enough: float | None) -> str:
     if limit.set_aside:
         raise_it += f" (the runtime takes another {limit.show(limit.set_aside)})"
     smaller = "a smaller input" if limit.metric is RUTarget.ACTIVATION else "a smaller model"
+    is_unrolled = getattr(usage.model.candidates.graph, "is_unrolled", False)
+    if limit.metric is RUTarget.WEIGHTS and is_unrolled:
+        smaller = "fewer steps in a call, since each step of a recurrent layer is written out"
     return (
         f"{limit.title} of {limit.show(limit.amount)} cannot be met: the least that the allowed "
         f"widths reach is {least}{where}. The largest parts are {', '.join(parts)}. "

@@ -83,6 +83,13 @@ def moved_bias(
     return {layer.bias: bias + shift.view_as(bias)}
 
 
+def off_zero(rounded: Rounded, exact: torch.Tensor) -> Rounded:
+    """For a divisor, as a deviation with a little added is: what rounds to zero takes a step."""
+    codes, grid = rounded.coded.codes, rounded.coded.grid
+    moved = (codes + exact.sign() * (rounded.coded.real() == 0)).clamp(grid.lowest, grid.highest)
+    return replace(rounded, coded=replace(rounded.coded, codes=moved.to(codes.dtype)))
+
+
 def _code_type(bits: int) -> torch.dtype:
     return torch.int8 if bits <= 8 else torch.int16
 

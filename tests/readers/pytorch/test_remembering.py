@@ -167,3 +167,9 @@ def test_caches_counts_and_records_are_no_memory(step, tmp_path):
     plan = mp.search(model, x, config=FAST)
     found = mp.load_plan(plan.save(tmp_path / "plan"), model).apply()(x)
     assert (found - model(x)).std() < 0.05 * found.std()
+
+
+def test_a_saved_program_with_state_takes_streams(tmp_path):
+    model = Remembering(lambda self, x: self.a.lerp_(x, 0.5) * 2)
+    torch.export.save(torch.export.export(model, (torch.zeros(1, 4),)), tmp_path / "a.pt2")
+    assert mp.search(tmp_path / "a.pt2", torch.randn(4, 30, 4), config=FAST).fidelity.samples == 30
