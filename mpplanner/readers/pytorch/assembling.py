@@ -135,8 +135,12 @@ def _attrs(call: TracedCall) -> dict[str, Any]:
 
 
 def _to_step(call: TracedCall) -> Step:
+    # Autograd refuses some ops that turn real values into whole ones, such as cumsum with a dtype.
+    is_whole = not any(value.dtype.is_floating_point for value in call.outputs.values())
     invocation = _Invocation(
-        call.function, CallTemplate.of(*tree_flatten(call.arguments)), tuple(call.outputs)
+        torch.no_grad()(call.function) if is_whole else call.function,
+        CallTemplate.of(*tree_flatten(call.arguments)),
+        tuple(call.outputs),
     )
     inputs = tuple(value.name for value in call.operands)
     outputs = tuple(value.name for value in call.outputs.values())

@@ -406,3 +406,19 @@ def test_the_applied_module_is_copied_but_says_how_to_keep_it_in_place_of_pickli
     assert torch.equal(copy.deepcopy(applied)(X), applied(X))
     with pytest.raises(mp.ExportError, match=r"plan\.save.*load_plan.*state_dict"):
         torch.save(applied, io.BytesIO())
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(4, 4), nn.Linear(4, 2)
+
+    def forward(self, x):
+        y = self.first(x)
+        return self.last(y + torch.cumsum(3 * y, 1, dtype=torch.int32))
+
+
+def test_whole_numbers_that_are_summed_from_real_ones_pass_no_gradient():
+    budget = mp.ResourceUtilization("75%")
+    plan = mp.search(Counting(), noise(32, 4), None, budget, accounting="nominal")
+    assert min(plan.weight_bits.values()) < 8
