@@ -13,6 +13,7 @@ from torch import nn
 import mpplanner as mp
 from mpplanner.planning import pipeline
 from mpplanner.planning.context import start_search
+from mpplanner.planning.scoring import cache
 from mpplanner.planning.scoring.probing import Prober
 from mpplanner.simulation.data.feed import Feed
 
@@ -86,6 +87,16 @@ def test_a_second_budget_reads_the_cache_and_gives_the_same_plan(graph, plain, c
     assert len(calibrations) == 1
     assert summary(second) == summary(plain)
     assert torch.equal(second.apply()(data)[0], plain.apply()(data)[0])
+
+
+def test_the_cache_keeps_each_memory_layout(tmp_path):
+    """Another layout takes another kernel, whose sums differ in their last bits."""
+    kernel = torch.randn(2, 3, 4, 5)
+    kept = {"last": kernel.movedim(-1, 1), "plain": kernel, "scalar": torch.tensor(2.0)}
+    cache.write(tmp_path / "entry", (kept, kernel[0, 0].numpy().T))
+    found, array = cache.read(tmp_path / "entry", torch.device("cpu"))
+    torch.testing.assert_close(found, kept, rtol=0, atol=0, check_stride=True)
+    assert (array.tolist(), array.strides) == (kernel[0, 0].T.tolist(), (4, 20))
 
 
 def test_any_change_misses_the_cache(graph, calibrations):

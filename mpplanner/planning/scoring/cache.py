@@ -112,11 +112,15 @@ def _content(tensor: torch.Tensor) -> bytes:
 
 
 def _outline(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
-    """The value as JSON, with its arrays moved to `tensors`."""
+    """The value as JSON, with its arrays moved to `tensors`.
+
+    They keep their memory layout, which decides the order of sums, and so their last bits.
+    """
     if isinstance(value, torch.Tensor | np.ndarray):
-        key = str(len(tensors))
-        tensors[key] = torch.as_tensor(value).clone(memory_format=torch.contiguous_format).cpu()
-        return ["array" if isinstance(value, np.ndarray) else "tensor", key]
+        key, tensor = str(len(tensors)), torch.as_tensor(value)
+        order = tensor.dim_order()
+        tensors[key] = tensor.permute(order).clone(memory_format=torch.contiguous_format).cpu()
+        return ["array" if isinstance(value, np.ndarray) else "tensor", [key, order]]
     if is_dataclass(value) or isinstance(value, Mapping):
         kind, items = (type(value).__name__, vars(value)) if is_dataclass(value) else ("", value)
         return [kind, [[key, _outline(item, tensors)] for key, item in items.items()]]
@@ -128,7 +132,9 @@ def _restored(outline: Any, tensors: Mapping[str, torch.Tensor], device: torch.d
         return outline
     kind, content = outline
     if kind in ("array", "tensor"):
-        return tensors[content].numpy() if kind == "array" else tensors[content].to(device)
+        key, order = content
+        tensor = tensors[key].movedim(tuple(range(len(order))), order)
+        return tensor.numpy() if kind == "array" else tensor.to(device)
     if kind == "list":
         return [_restored(item, tensors, device) for item in content]
     items = {key: _restored(item, tensors, device) for key, item in content}
