@@ -77,8 +77,11 @@ class _Invocation:
     function: Callable[..., Any]
     arguments: CallTemplate
     kept: tuple[int, ...]
+    gives_integers: bool
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        if self.gives_integers:  # autograd refuses some such ops, as cumsum with a dtype
+            tensors = tuple(tensor.detach() for tensor in tensors)
         result = self.function(**self.arguments(tensors))
         results = [result] if isinstance(result, torch.Tensor) else tree_leaves(result)
         return [results[index] for index in self.kept]
@@ -135,12 +138,12 @@ def _attrs(call: TracedCall) -> dict[str, Any]:
 
 
 def _to_step(call: TracedCall) -> Step:
-    # Autograd refuses some ops that turn real values into whole ones, such as cumsum with a dtype.
-    is_whole = not any(value.dtype.is_floating_point for value in call.outputs.values())
+    dtypes = [value.dtype for value in call.outputs.values()]
     invocation = _Invocation(
-        torch.no_grad()(call.function) if is_whole else call.function,
+        call.function,
         CallTemplate.of(*tree_flatten(call.arguments)),
         tuple(call.outputs),
+        not any(dtype.is_floating_point or dtype.is_complex for dtype in dtypes),
     )
     inputs = tuple(value.name for value in call.operands)
     outputs = tuple(value.name for value in call.outputs.values())

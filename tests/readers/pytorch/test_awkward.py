@@ -422,3 +422,14 @@ def test_whole_numbers_that_are_summed_from_real_ones_pass_no_gradient():
     budget = mp.ResourceUtilization("75%")
     plan = mp.search(Counting(), noise(32, 4), None, budget, accounting="nominal")
     assert min(plan.weight_bits.values()) < 8
+
+
+def test_gradients_pass_through_a_complex_spectrum():
+    def forward(model, x):
+        return model.last(torch.fft.rfft(model.first(x)).abs())
+
+    model = built(lambda: Net(forward, first=nn.Linear(8, 8), last=nn.Linear(5, 2)))
+    applied = mp.search(model, X, rules=ALL_FLOAT, config=FAST).apply()
+    ours, theirs = X.clone().requires_grad_(), X.clone().requires_grad_()
+    (applied(ours).sum() + model(theirs).sum()).backward()
+    torch.testing.assert_close(ours.grad, theirs.grad)
