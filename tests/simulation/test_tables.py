@@ -198,6 +198,7 @@ def test_no_file_of_a_class_goes_unseen(tmp_path):
     with pytest.warns(UserWarning, match="3.xlsx"), pytest.raises(DataError, match="walk has"):
         read(tmp_path, (1, 4, 2))
     (tmp_path / "walk/2.csv").unlink()
+    (tmp_path / "walk/3.xlsx").rename(tmp_path / "walk/1.xlsx")  # numbered as in idle/
     for classes in (None, "idle,walk"):
         assert "'walk' has only files" in read(tmp_path, (1, 4, 2), classes=classes).labels.cause
 

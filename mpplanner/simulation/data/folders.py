@@ -57,9 +57,9 @@ class Folder:
     def of_kind(self, is_read: Callable[[Path], bool]) -> Folder:
         """As `where`, with a warning of the files among them that may be samples too."""
         found = self.where(is_read)
-        stems, parents = {x.stem for x in found.files}, {x.parent for x in found.files}
-        others = (x for x in self.files if x.stem not in stems and x.suffix.lower() not in _NOTES)
-        found = replace(found, unread=tuple(others))
+        stems, parents = {x.with_suffix("") for x in found.files}, {x.parent for x in found.files}
+        others = (x for x in self.files if x.suffix.lower() not in _NOTES)
+        found = replace(found, unread=tuple(x for x in others if x.with_suffix("") not in stems))
         if among := [x for x in found.unread if x.parent in parents]:
             cautions.warn(
                 f"{len(among):,} file(s) are of another kind than the rest and are left out, such "
@@ -69,6 +69,8 @@ class Folder:
 
     def lost_class(self, is_class: Callable[[str], object]) -> Unusable | None:
         """An accuracy would not show what becomes of a class whose files are all left out."""
+        if not self.unread:
+            return None
         filled = {name for x in self.files for name in x.relative_to(self.path).parts[:-1]}
         for file in self.unread:
             for name in filter(is_class, set(file.relative_to(self.path).parts[:-1]) - filled):
