@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from mpplanner.cli.user_code import imported
-from mpplanner.errors import ArgumentError, first_line, suggestion
+from mpplanner.cli.user_code import blamed, named_function
+from mpplanner.errors import ArgumentError, suggestion
 
 _BUDGETS = ("weights", "activations", "total", "bops", "latency")
 _FORM = "Name a function that takes the model and returns a number: score.py:accuracy."
@@ -33,17 +31,10 @@ def split(texts: Iterable[str]) -> tuple[str, str | None]:
 def load(spec: str | None) -> Callable[[Any], float] | None:
     if spec is None:
         return None
-    place, _, name = spec.rpartition(":")
-    if not place or not name.isidentifier():
-        raise ArgumentError(f"--metric {spec!r} is not understood. {_FORM}")
-    with _blamed(spec):
-        module = imported(place)
-    function = getattr(module, name, None)
-    if not callable(function):
-        raise ArgumentError(f"{place} has no function {name!r}.{suggestion(name, vars(module))}")
+    function = named_function("--metric", spec, _FORM)
 
     def evaluate(model: Any) -> float:
-        with _blamed(spec, module.__file__):
+        with blamed("--metric", spec, _FORM):
             result = function(model)
         try:
             return float(result)
@@ -52,18 +43,5 @@ def load(spec: str | None) -> Callable[[Any], float] | None:
                 f"--metric {spec} must return one number, not a {type(result).__name__}."
             ) from None
 
-    evaluate.__name__ = name
+    evaluate.__name__ = spec.rpartition(":")[2]
     return evaluate
-
-
-@contextlib.contextmanager
-def _blamed(spec: str, file: str | None = None) -> Iterator[None]:
-    """A fault in the user's code is bad input. So is its `sys.exit(0)`, which must not pass."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        lines = [x.lineno for x in traceback.extract_tb(error.__traceback__) if x.filename == file]
-        where = f" at line {lines[-1]}" if lines else ""
-        raise ArgumentError(
-            f"--metric {spec} fails{where} ({first_line(error)}). {_FORM}"
-        ) from error

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mpplanner.cli.options import DataOptions
 from mpplanner.cli.parsing import parse_numbers
 from mpplanner.cli.samples import normalization
-from mpplanner.cli.user_code import imported
-from mpplanner.errors import ArgumentError, DataError, first_line, suggestion
+from mpplanner.cli.user_code import named_function
+from mpplanner.errors import ArgumentError, DataError
 from mpplanner.simulation.data.files import PLAIN_TABLES, SOUNDS, TABLES, Files
 from mpplanner.simulation.data.folders import Folder, is_picture
 from mpplanner.simulation.data.preprocessing import Normalization
@@ -20,6 +17,7 @@ from mpplanner.simulation.synthetic.settings import SYNTHETIC, Synthetic
 
 _OF_RECORDINGS = ("hop", "columns", "rate", "preprocess")
 _OF_LABELS = ("label_column", "labels", "classes", "decimal")
+_FORM = "Name a function that takes a file's path: features.py:load."
 
 
 def recipe(data: DataOptions, takes_text: bool) -> Files | Synthetic | None:
@@ -43,7 +41,8 @@ def recipe(data: DataOptions, takes_text: bool) -> Files | Synthetic | None:
         return None
     _refuse(data, ("white",), str(path))
     given = {name: getattr(data, name) for name in (*_OF_RECORDINGS, *_OF_LABELS)}
-    given["preprocess"] = _function(data.preprocess)
+    if data.preprocess is not None:
+        given["preprocess"] = named_function("--preprocess", data.preprocess, _FORM)
     return Files(path, **given, **vars(scaling))
 
 
@@ -73,20 +72,3 @@ def _ranges(texts: list[str] | None) -> Any:
     if "" in ranges and len(texts or ()) > 1:
         raise ArgumentError("Of several --input-range, each names its input: NAME=LOW,HIGH.")
     return ranges.get("", ranges or None)
-
-
-def _function(spec: str | None) -> Callable[[Path], Any] | None:
-    if spec is None:
-        return None
-    place, _, name = spec.rpartition(":")
-    form = "Name a function that takes a file's path: features.py:load."
-    if not place or not name.isidentifier():
-        raise ArgumentError(f"--preprocess {spec!r} is not understood. {form}")
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            module = imported(place)
-    except (Exception, SystemExit) as error:
-        raise ArgumentError(f"--preprocess {spec} fails ({first_line(error)}). {form}") from error
-    if not callable(function := getattr(module, name, None)):
-        raise ArgumentError(f"{place} has no function {name!r}.{suggestion(name, vars(module))}")
-    return function

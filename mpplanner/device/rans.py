@@ -22,7 +22,6 @@ import numpy as np
 from mpplanner._util.units import round_up
 
 SLOTS = 256  # what the frequencies add up to
-GROUP = 8  # codes are decoded so many at a time
 MOST_CODES = 2**23  # so that the outliers' length fits the header
 
 _HEADER = struct.Struct("<IIbBB")
@@ -71,7 +70,7 @@ class CodeTable:
         return round_up(self._halfwords_start + 2 * self._halfwords, 4)
 
     def encoded(self, codes: np.ndarray) -> bytes:
-        """`codes` are flat, have this histogram, and are a multiple of `GROUP`."""
+        """`codes` are flat, have this histogram, and fill whole groups of 8."""
         raw = np.ascontiguousarray(codes, np.int8).view(np.uint8)
         symbols, room = self._symbols[raw], self.size - self._halfwords_start
         outliers = self._outlier_bytes(raw[symbols == len(self._frequencies) - 1])

@@ -12,7 +12,7 @@ from mpplanner.simulation.data.samples import SampleStore
 from mpplanner.simulation.program import Program
 
 # Larger tensors are mapped afresh on every allocation, and page faults then dominate.
-_LARGEST_TENSOR_BYTES = 13 * 2**20
+LARGEST_TENSOR_BYTES = 13 * 2**20
 _RETAINED_BYTES = 600 * 2**20
 _MOST_SAMPLES = 64
 
@@ -30,7 +30,7 @@ def numbered_chunks(
     names = (*program.graph.entering, *(x for step in program.steps for x in step.outputs))
     tensors = (program.graph.tensors[name] for name in names)
     sizes = [4 * max(1, tensor.elements) for tensor in tensors if tensor.kind is Kind.ACTIVATION]
-    size = min(_MOST_SAMPLES, _LARGEST_TENSOR_BYTES // max(sizes))
+    size = min(_MOST_SAMPLES, LARGEST_TENSOR_BYTES // max(sizes))
     size = min(size, _RETAINED_BYTES // retained // sum(sizes)) if retained else size
     span = range(0)
     for stacks in store.chunks(max(1, size)):

@@ -11,7 +11,7 @@ import torch
 
 from mpplanner.errors import DataError
 from mpplanner.graph.model import Kind
-from mpplanner.simulation.chunks import on_device
+from mpplanner.simulation.chunks import LARGEST_TENSOR_BYTES, on_device
 from mpplanner.simulation.data.binding import Batch, Signature, leaves, to_numpy
 from mpplanner.simulation.data.feed import Feed
 from mpplanner.simulation.data.samples import Samples, SampleStore, collect
@@ -21,7 +21,7 @@ from mpplanner.simulation.stream_data import Stream, read_streams
 from mpplanner.simulation.streaming import Streamer
 
 _PARTS = 4  # one of so many streams is held out or, of fewer, the last such part of each
-_MOST_ROWS, _LARGEST_TENSOR_BYTES = 512, 13 * 2**20
+_MOST_ROWS = 512
 _KEPT_BYTES = 2**25
 _LATE = 0.8  # of a stream
 Place = tuple[int, int]  # a stream's number, and a step of it
@@ -41,7 +41,7 @@ class _Stretch:
 def _stretches(program: Program, streams: Sequence[Stream]) -> Iterator[_Stretch]:
     tensors = program.graph.tensors.values()
     largest = max(4 * max(1, x.elements) for x in tensors if x.kind is not Kind.CONSTANT)
-    rows = max(1, min(_MOST_ROWS, _LARGEST_TENSOR_BYTES // largest))
+    rows = max(1, min(_MOST_ROWS, LARGEST_TENSOR_BYTES // largest))
     longest_first = sorted(range(len(streams)), key=lambda index: -len(streams[index]))
     for first in range(0, len(streams), rows):
         group = longest_first[first : first + rows]

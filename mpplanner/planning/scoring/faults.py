@@ -23,18 +23,14 @@ _SIZES = ("pow", "abs", "norm")
 def add_faults(graph: Graph, store: SampleStore) -> None:
     """In each, a few values lie twice as far from their middle as any did."""
     for name in reconstructed(graph):
-        parts = [(x[name].min(0), x[name].max(0)) for x in store.chunks(64)]
-        low, high = (
-            np.min([x for x, _ in parts], 0).ravel(),
-            np.max([x for _, x in parts], 0).ravel(),
-        )
+        low = np.min([x[name].min(0) for x in store.chunks(64)], 0).ravel()
+        high = np.max([x[name].max(0) for x in store.chunks(64)], 0).ravel()
         for fault in range(_FAULTS):
             sample = {key: stack[0] for key, stack in next(store.chunks(1)).items()}
             start = low.size * fault // _FAULTS
             moved = slice(start, start + 1 + low.size // _ONE_IN)
-            sample[name].reshape(-1)[moved] = ((low + high) / 2 + (-1) ** fault * (high - low))[
-                moved
-            ]
+            far = (low + high) / 2 + (-1) ** fault * (high - low)
+            sample[name].reshape(-1)[moved] = far[moved]
             store.append(sample, None)
 
 

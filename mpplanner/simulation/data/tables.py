@@ -94,11 +94,12 @@ class NumberTable:
     def runs_backwards(self) -> str | None:
         """The name of a time column that only falls, however its dates are read."""
         layout = self.layout
-        for column in (i for i, x in enumerate(layout.kinds) if x == "time"):
+        times = (i for i, kind in enumerate(layout.kinds) if kind == "time")
+        for column in (i for i in times if i not in self.inputs):
             readings = _readings([row[column] for row in layout.rows if row[column]])
             falls = [(steps < 0).sum() > 2 and (steps <= 0).all() for steps in readings]
             rises = [(steps >= 0).all() for steps in readings]
-            if any(falls) and not any(rises) and column not in self.inputs:
+            if any(falls) and not any(rises):
                 return layout.name(column)
         return None
 
