@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import torch
 from torch import nn
 
 from mpplanner.errors import ModelError, first_line
+from mpplanner.readers.pytorch.closures import deep_copy
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
@@ -49,7 +49,7 @@ def private_copy(model: nn.Module) -> nn.Module:
                     is_parameter = isinstance(tensor, nn.Parameter)
                     memo[id(tensor)] = nn.Parameter(plain, False) if is_parameter else plain
     try:
-        duplicate = copy.deepcopy(model, memo)
+        duplicate = deep_copy(model, memo)
     except Exception as error:
         raise ModelError(
             f"The model cannot be copied ({first_line(error)}), and we never work on the original. "

@@ -10,6 +10,8 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
+from mpplanner.readers.pytorch.closures import deep_copy
+
 
 def of_module(original: nn.Module, private: nn.Module) -> nn.Module:
     """Take it before `private` runs, since a module may keep what it works out for one size."""
@@ -17,7 +19,7 @@ def of_module(original: nn.Module, private: nn.Module) -> nn.Module:
     shared: dict[int, Any] = {
         id(x): nn.Parameter(x.data, name in trainable) for name, x in private.named_parameters()
     }
-    kept: Any = copy.deepcopy(private, shared)
+    kept: Any = deep_copy(private, shared)
     # Reading it again must find these as the user set them, not as `private_copy` left them.
     if getattr(getattr(original, "config", None), "use_cache", False):
         kept.config.use_cache = True
