@@ -59,7 +59,9 @@ def routines(core, folder):
     found, listing = {}, toolchain.call(["arm-none-eabi-objdump", "-r", "all.o"], folder)
     for name in sorted(sizes):
         own = listing.partition(f"[.text.{name}]:")[2].partition("\n\n")[0]
-        called = sorted({SAME_CODE.get(x, x) for x in re.findall(r"R_ARM_THM_\w+ +(\w+)", own)})
+        named = re.findall(r"R_ARM_THM_\w+ +(\w+)", own)
+        named += sizes.keys() & re.findall(r"R_ARM_ABS32 +(\w+)", own)  # called through a pointer
+        called = sorted({SAME_CODE.get(x, x) for x in named})
         stack = int(frames[name]) or ASSEMBLY_STACK * (
             "MP_ASSEMBLY" in sources.definitions()[name].text
         )

@@ -47,7 +47,7 @@ from mpplanner.tools.profiling.settings import DEFAULT_SECONDS, Settings, as_bat
 if TYPE_CHECKING:
     from mpplanner.api.frontier import Frontier
     from mpplanner.api.searched_plan import SearchedPlan
-    from mpplanner.planning.pipeline import Evaluate
+    from mpplanner.planning.outcome import Evaluate
     from mpplanner.simulation.quant.grid import Quantization
     from mpplanner.tools.diagnosis.result import Diagnosis
     from mpplanner.tools.emulation.profile_result import EmulatedProfile
@@ -219,7 +219,7 @@ def _search(
         outcome = scored.best(goal.solver)
         if drop is not None:
             floored = drop.binding(outcome.fidelity, scored.float_metric())
-            outcome = replace(outcome, fidelity=floored)
+            outcome = replace(outcome, fidelity=floored, evaluate=evaluate)
         (outcome,) = scored.explained([outcome])
     return make_plan(prepared, outcome, budget)
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import torch
 
     from mpplanner.export.formats import ExportResult
-    from mpplanner.planning.pipeline import Evaluate
+    from mpplanner.planning.outcome import Evaluate
 
 _NOT_TRAINABLE = (
     "An exact plan keeps the codes of its file, so it cannot be trained. "
@@ -60,7 +60,9 @@ class ExactPlan(Plan):
 
         return IntegerModel(program)
 
-    def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
+    def tuned(
+        self, module: torch.nn.Module, data_gen: Any = None, *, evaluate: Evaluate | None = None
+    ) -> Plan:
         raise ArgumentError(_NOT_TRAINABLE)
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import torch
 
     from mpplanner.export.formats import ExportResult
+    from mpplanner.planning.outcome import Evaluate
 
 
 B = TypeVar("B", bound=float)
@@ -101,10 +102,13 @@ class Plan(Sizing, ABC):
         """
 
     @abstractmethod
-    def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
+    def tuned(
+        self, module: torch.nn.Module, data_gen: Any = None, *, evaluate: Evaluate | None = None
+    ) -> Plan:
         """This plan with the weights and biases of `module`, its `apply(trainable=True)`.
 
         Fidelity is measured again, on a quarter of `data_gen` or else on the held-out samples.
+        A floor holds for the tuned plan too. If `evaluate` set it, a loaded plan needs that again.
         """
 
     @abstractmethod

@@ -23,7 +23,7 @@ from mpplanner.export.plan_values import bind_plan
 from mpplanner.hardware.choices import Widths
 from mpplanner.planning import verdicts
 from mpplanner.planning.fidelity.result import Fidelity
-from mpplanner.planning.outcome import Outcome
+from mpplanner.planning.outcome import Evaluate, Outcome
 from mpplanner.planning.pipeline import Write
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.planning.sizing import size
@@ -62,12 +62,15 @@ class SearchedPlan(Plan):
         return module
 
     @cautions.recording()
-    def tuned(self, module: torch.nn.Module, data_gen: Any = None) -> Plan:
+    def tuned(
+        self, module: torch.nn.Module, data_gen: Any = None, *, evaluate: Evaluate | None = None
+    ) -> Plan:
         def fits(outcome: Outcome) -> bool:
             return make_plan(self._prepared, outcome, self.budget)._fit()[0] != "does_not_fit"
 
         source, candidates = self._prepared.source, self._prepared.candidates
-        outcome = tuned_outcome(source, candidates, self._outcome, module, data_gen, fits)
+        outcome = replace(self._outcome, evaluate=evaluate or self._outcome.evaluate)
+        outcome = tuned_outcome(source, candidates, outcome, module, data_gen, fits)
         return make_plan(self._prepared, outcome, self.budget)
 
     def export(self, path: StrPath, format: str | None = None) -> ExportResult:

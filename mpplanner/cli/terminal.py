@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ from mpplanner._util.text import one_line, printable, to_json
 
 DOES_NOT_FIT, BAD_INPUT, FAILED, INTERRUPTED = 1, 2, 3, 130
 
-# Standard output while it is kept for the result, and None once that is printed.
+# What goes to standard output at the end, and None once the result is in it.
 _FOR_JSON: ContextVar[TextIO | None] = ContextVar("for_json", default=None)
 
 
@@ -45,12 +46,16 @@ def warn(text: str) -> None:
 @contextlib.contextmanager
 def json_only() -> Iterator[None]:
     """Standard output gets one JSON value. Whatever else is printed goes to standard error."""
-    token = _FOR_JSON.set(sys.stdout)
+    token, output = _FOR_JSON.set(result := io.StringIO()), os.dup(1)
+    os.dup2(2, 1)  # for C libraries, and the processes that a user's function starts
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
+        os.dup2(output, 1)
+        os.close(output)
         _FOR_JSON.reset(token)
+        sys.stdout.write(result.getvalue())
 
 
 def owes_json() -> bool:

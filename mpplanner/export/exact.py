@@ -55,7 +55,7 @@ def export(prepared: PreparedGraph, path: StrPath, format: str | None) -> format
     assert exact is not None
     usage = prepared.deployed.measure(prepared.given_widths)
     if exact.file is None:
-        written = _as_c(exact, prepared.source, usage, path)
+        written = _as_c(exact, prepared, usage, path)
     else:
         written = _as_file(exact, prepared.source, usage, path)
         if format == "c":
@@ -64,13 +64,12 @@ def export(prepared: PreparedGraph, path: StrPath, format: str | None) -> format
     return formats.deliver(written, path, format)
 
 
-def _as_c(exact: ExactModel, source: Source, usage: Usage, path: Path) -> Written:
+def _as_c(exact: ExactModel, prepared: PreparedGraph, usage: Usage, path: Path) -> Written:
     assert exact.program is not None
-    inputs, outputs, judged = _judged_run(exact, source)
+    inputs, outputs, judged = _judged_run(exact, prepared.source)
     _check_equal(reference.run(exact.program, inputs), outputs)
-    written = confirmed(
-        CModel(exact.program, usage, c_header.prefix_of(path)), path, inputs, outputs
-    )
+    model = CModel(exact.program, usage, c_header.prefix_of(path))
+    written = confirmed(model, path, inputs, outputs, prepared.deployed.ceilings)
     return replace(written, comparison=_same(inputs), checks=(judged, *written.checks))
 
 

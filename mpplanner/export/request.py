@@ -13,7 +13,7 @@ from mpplanner.graph.model import Graph
 from mpplanner.hardware.choices import Candidates, Widths
 from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.readers.source import Source
-from mpplanner.resources.usage import Usage
+from mpplanner.resources.usage import Ceilings, Usage
 
 if TYPE_CHECKING:  # exact mode writes its files without torch
     import torch
@@ -44,6 +44,11 @@ class ExportRequest:
         assert self.deployment is not None
         prepared, widths = self.deployment
         return prepared.deployed.measure(widths)
+
+    @property
+    def ceilings(self) -> Ceilings:
+        assert self.deployment is not None
+        return self.deployment[0].deployed.ceilings
 
     @property
     def graph(self) -> Graph:

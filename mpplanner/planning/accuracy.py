@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from mpplanner.errors import ArgumentError, DataError
 from mpplanner.planning.fidelity.result import Fidelity
@@ -109,3 +110,11 @@ def floor_judgement(fidelity: Fidelity) -> tuple[bool, str]:
 def needs_remedy(fidelity: Fidelity) -> bool:
     is_notable = max(fidelity.outputs.values(), default=0) >= _NOTABLE_ERROR
     return bool(fidelity.damaged) or is_notable or not floor_judgement(fidelity)[0]
+
+
+def users_metric(evaluate: Callable[[Any], float], model: Any) -> float:
+    result = evaluate(model)
+    try:
+        return float(result)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None

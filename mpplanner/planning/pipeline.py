@@ -12,17 +12,18 @@ import torch
 
 from mpplanner._util import cautions
 from mpplanner.device.program import BoundProgram
-from mpplanner.errors import ArgumentError, InfeasibleBudgetError, UndecidedError
+from mpplanner.errors import InfeasibleBudgetError, UndecidedError
 from mpplanner.graph import ops
 from mpplanner.hardware.choices import CODED_BITS, Widths, is_coded
 from mpplanner.planning import widening
+from mpplanner.planning.accuracy import users_metric
 from mpplanner.planning.context import SearchContext
 from mpplanner.planning.equalization.equalizing import equalized
 from mpplanner.planning.fidelity.causes import explained
 from mpplanner.planning.fidelity.measuring import measure
 from mpplanner.planning.fidelity.result import Fidelity
 from mpplanner.planning.finalists import choose_finalists
-from mpplanner.planning.outcome import Outcome, Status
+from mpplanner.planning.outcome import Evaluate, Outcome, Status
 from mpplanner.planning.refining.judging import is_better, rank
 from mpplanner.planning.refining.refitting import refitted
 from mpplanner.planning.scoring import cache
@@ -36,15 +37,13 @@ from mpplanner.planning.solver.solving import Chosen, Solver
 from mpplanner.resources.pruning import Programs
 from mpplanner.simulation.fast_products import in_bfloat16
 from mpplanner.simulation.quant.coded_model import CodedModel
-from mpplanner.simulation.quant.grid import Quantization
+from mpplanner.simulation.quant.grid import UNQUANTIZED, Quantization
 from mpplanner.simulation.quant.layers import find_layer
 from mpplanner.simulation.quant.modules import QuantizedModel
 from mpplanner.simulation.quant.steps import Stepper
 
-Evaluate = Callable[[torch.nn.Module], float]
 Write = Callable[[Quantization], BoundProgram | None]  # what the device would run
 
-_FLOAT = Quantization({}, {}, {}, frozenset())
 _COMPARED_SAMPLES = 4
 _MOST_SPARE_WORK = 2e10  # MACs in measuring a finalist that is unlikely to be better
 
@@ -191,7 +190,7 @@ class ScoredModel:
 
     def float_metric(self) -> float | None:
         """What `evaluate` gives the float model."""
-        return self._users_metric(_FLOAT) if self.evaluate else None
+        return self._users_metric(UNQUANTIZED) if self.evaluate else None
 
     def _measured(self, plans: Sequence[Widths], options: Options) -> list[Fidelity]:
         with _own_mode():
@@ -216,11 +215,7 @@ class ScoredModel:
         assert self.evaluate is not None
         with _own_mode():
             model = QuantizedModel(self.held_out.program, self.context.signature, quantization)
-        result = self.evaluate(model)
-        try:
-            return float(result)
-        except (TypeError, ValueError):
-            raise ArgumentError(f"evaluate must return one number, not {result!r}.") from None
+        return users_metric(self.evaluate, model)
 
 
 class Goals(Protocol):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -12,6 +12,7 @@ import torch
 from mpplanner._util import cautions
 from mpplanner.errors import DataError, ModelError
 from mpplanner.hardware.choices import Candidates
+from mpplanner.planning.accuracy import Drop, figures, users_metric
 from mpplanner.planning.config import SearchConfig, sample_limit
 from mpplanner.planning.fidelity.measuring import HeldOut, float_outputs, measure
 from mpplanner.planning.fidelity.objective import find_heads
@@ -23,6 +24,7 @@ from mpplanner.readers.source import Source
 from mpplanner.simulation.data.feed import Feed
 from mpplanner.simulation.quant.biases import with_integer_biases
 from mpplanner.simulation.quant.coded_model import CodedModel
+from mpplanner.simulation.quant.grid import UNQUANTIZED
 from mpplanner.simulation.quant.modules import QuantizedModel
 from mpplanner.simulation.quant.recoding import requantized
 from mpplanner.simulation.stream_samples import gather_samples
@@ -59,10 +61,29 @@ def tuned_outcome(
     with torch.no_grad():
         old, new = measure(held_out, [CodedModel(held_out.program, x) for x in both])
     _warn_if_worse(old, new)
+    if outcome.fidelity.max_drop is not None:
+        models = (
+            QuantizedModel(held_out.program, source.signature, x) for x in (values, UNQUANTIZED)
+        )
+        new = _with_floor(new, outcome, models)
     is_alike = new.worst_output == outcome.fidelity.worst_output
     why = replace(outcome.explanation, error_after=None) if is_alike else Explanation()
     outcome = replace(outcome, widths=widths, quantization=values)
     return replace(outcome, fidelity=new, held_out=held_out, explanation=why)
+
+
+def _with_floor(new: Fidelity, outcome: Outcome, models: Iterable[QuantizedModel]) -> Fidelity:
+    """`models` are the tuned one and the float one."""
+    old = outcome.fidelity
+    if outcome.evaluate is not None:
+        own, exact = (users_metric(outcome.evaluate, model) for model in models)
+        new = replace(new, metric=own, float_metric=exact, evaluated=True)
+    elif old.evaluated or None in figures(new):
+        raise DataError(
+            f"The plan has a floor of max_drop={old.max_drop!r}, which the tuned one must keep. "
+            + ("Pass its evaluate=." if old.evaluated else "Give labels with data_gen.")
+        )
+    return Drop.parse(str(old.max_drop)).binding(new, None)
 
 
 def _warn_if_worse(old: Fidelity, new: Fidelity) -> None:

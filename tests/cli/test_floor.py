@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import mpplanner as mp
+from mpplanner.cli.main import main
 from mpplanner.planning.accuracy import Drop, TaskFigure
 from tests.cli.graded import outputs, rows
 from tests.report import models
@@ -29,6 +31,8 @@ def listed(model):
     return [1, 2]
 def nan(model):
     return float("nan")
+def chatty(model):
+    return __import__("os").system("echo child")
 """
 
 
@@ -139,3 +143,34 @@ def test_an_exact_plan_has_no_floor(run):
     source = Path(__file__).parents[1] / "api/version_1/source.tflite"
     result = run("search", source, "--target", "tflm", "--max-drop", "1%")
     assert result.status == 2 and "nothing to judge" in result.err
+
+
+@pytest.mark.parametrize("by_metric", [False, True])
+def test_a_tuned_plan_is_held_to_the_floor(files, by_metric):
+    x, y = (np.load("values.npz")[name] for name in "xy")
+
+    def closeness(model):
+        return -(model(torch.from_numpy(x)) - torch.from_numpy(y)).square().mean()
+
+    given = {"evaluate": closeness} if by_metric else {}
+    plan = mp.search(
+        "chain.onnx", (x, y), max_drop="5%", config=mp.SearchConfig(effort="fast"), **given
+    )
+    module = plan.apply(trainable=True)
+    assert plan.tuned(module).verdict == "fits"
+    *_, last = (each for each in module.parameters() if each.requires_grad)
+    last.data *= 1.2  # over the floor, and yet near to the float model
+    tuned = plan.tuned(module)
+    assert (tuned.verdict, tuned.fidelity.damaged) == ("damaged", [])
+    loaded = mp.load_plan(plan.save("model.plan"), "chain.onnx")
+    with pytest.raises(mp.DataError, match="evaluate=" if by_metric else "labels"):
+        loaded.tuned(loaded.apply(trainable=True), x)
+    again = loaded.tuned(loaded.apply(trainable=True), (x, y), **given)
+    assert (again.verdict, again.fidelity.max_drop) == ("fits", "5%")
+
+
+def test_a_process_that_the_metric_starts_prints_nothing_into_the_json(files, capfd):
+    with pytest.raises(SystemExit):
+        main(["size", "chain.onnx", "--metric", "score.py:chatty", "--json"])
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["verdict"] == "fits" and "child" in printed.err

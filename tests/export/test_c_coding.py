@@ -194,3 +194,30 @@ def test_widths_alone_give_the_size_of_what_is_written(maker):
     assert sorted(x.scratch for x in stated) == sorted(x.scratch for x in calls)
     linked = len(toolchain.cross_compile(model.source(), "cortex-m4").image)
     assert linked <= model.usage.utilization().weights_memory <= linked + 1500
+
+
+@needs_arm_gcc
+@pytest.mark.parametrize("core", ["cortex-m0plus", "cortex-m4"])
+def test_a_decoder_that_is_called_through_a_pointer_is_counted(core):
+    tpc = mp.load_tpc({"cortex-m0plus": "rp2040+c", "cortex-m4": "nano33ble+c"}[core])
+    model = CModel.of(coarsening.dense(1), tpc, "m")
+    assert [call.kernel for _, call in model.calls] == ["mp_multiply_dense_coded"]
+    linked = len(toolchain.cross_compile(model.source(), core).image)
+    assert linked + 100 <= model.usage.utilization().weights_memory
+
+
+@needs_arm_gcc
+def test_no_source_is_written_that_this_compiler_takes_past_the_limit(tmp_path, monkeypatch):
+    model, samples = networks.build(networks.mobile)
+    plan = mp.search(model, samples, "nano33ble+c")
+    budget = mp.ResourceUtilization(plan.resource_utilization.weights_memory)
+    tight, compile_ = mp.search(model, samples, "nano33ble+c", budget), toolchain.cross_compile
+    padding = "const char padding[4000] = {1};"
+    monkeypatch.setattr(
+        toolchain, "cross_compile", lambda text, core: compile_(text + padding, core)
+    )
+    with pytest.raises(mp.ExportError, match=r"breaks the limit on weights.*B less"):
+        tight.export(tmp_path / "model.c")
+    assert not list(tmp_path.iterdir())
+    with pytest.warns(UserWarning, match="needs more than the plan allows for"):
+        plan.export(tmp_path / "model.c")

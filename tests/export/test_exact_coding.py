@@ -61,3 +61,8 @@ def test_where_ram_has_no_room_to_decode_narrow_codes_are_packed(shared_data):
     tight = stored(0.7, plain.activation_memory + 100)
     assert any(x.bits < 8 for x in tight) and not any(x.rate for x in tight)
     assert any(x.rate for x in stored(0.36, plain.activation_memory + 2000))
+
+
+def test_coded_weights_that_leave_no_ram_to_decode_them_get_a_verdict(shared_data):
+    path, budget = shared_data / RESNET, mp.ResourceUtilization("88KiB", "24KiB")
+    assert mp.analyze(path, None, BOARD, budget).verdict == "needs_mixed_precision"

@@ -2,6 +2,7 @@
 
 import itertools
 import tracemalloc
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -229,3 +230,82 @@ def test_a_last_row_of_sums_needs_no_name(tmp_path):
     clean = pairs(read(path, (1, 2)))
     path.write_text(ramp(33) + "165,33\n")
     assert pairs(read(path, (1, 2))) == clean and len(clean) == 33
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "# t ax ay temp",
+        "#t ax ay temp",
+        "% t (s) ax ay temp [C]",
+        "Logged on the left wrist of a runner\nt ax ay temp",
+        "# t,ax,ay,temp",
+        "# ax ay temp",  # here the sign names the rows' numbers
+    ],
+)
+def test_signs_and_units_in_a_header_shift_no_column(tmp_path, header):
+    rows = "0 1.5 2.5 21\n1 3.5 4.5 21\n".replace(" ", "," if "," in header else " ")
+    (path := tmp_path / "log.txt").write_text(f"{header}\n{rows}")
+    assert pairs(read(path, (1, 2, 2), columns="ax,ay")) == [([1.5, 2.5, 3.5, 4.5], None)]
+
+
+def test_a_name_with_a_blank_is_refused_between_blanks(tmp_path):
+    (path := tmp_path / "log.txt").write_text("wall clock ax ay\n0 1.5 2.5\n1 3.5 4.5\n")
+    with pytest.raises(DataError, match="4 words, but its rows have 3 cells"):
+        read(path, (1, 2, 2), columns="clock,ax")
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize("note", ["", ",ok"])
+def test_a_row_that_lost_a_cell_is_refused(tmp_path, separator, note):
+    rows = ["ax,ay,temp" + ",note" * bool(note), *[f"1.5,2.5,21{note}"] * 8]
+    rows[6] = f"2.5,21{note}"
+    (path := tmp_path / "log.csv").write_text("\n".join(rows).replace(",", separator))
+    with pytest.raises(DataError, match=r"Line 7 .* fewer than"):
+        read(path, (1, 2, 2), columns="ax,ay")
+
+
+def test_an_unused_column_may_have_gaps(tmp_path):
+    (path := tmp_path / "log.csv").write_text("ax,ay,temp\n" + "1,2,21\n1,2,21\n3,4,\n" * 2)
+    assert len(read(path, (1, 3, 2), columns="ax,ay").arguments["x"]) == 2
+
+
+def test_rows_out_of_time_order_are_refused(tmp_path):
+    def table(times):
+        rows = "".join(f"{time},{n % 5},{n % 3}\n" for n, time in enumerate(times))
+        (path := tmp_path / "log.csv").write_text("time,a,b\n" + rows)
+        return path
+
+    stamps = [str(datetime(2026, 3, 1) + timedelta(seconds=n / 4)) for n in range(40)]
+    for times in (stamps, [20, 21, 19, 20] * 10, [n % 25 for n in range(40)]):
+        assert len(read(table(times), (1, 4, 2)).arguments["x"]) == 10
+    with pytest.raises(DataError, match="runs backwards"):
+        read(table(stamps[::-1]), (1, 4, 2))
+    with pytest.raises(DataError, match="out of order"):
+        read(table(np.random.default_rng(0).permutation(stamps)), (1, 4, 2))
+
+
+def test_axes_are_known_in_any_part_of_a_name(tmp_path):
+    (path := tmp_path / "log.csv").write_text("Z-axis (g),Y-axis (g),X-axis (g)\n1,2,3\n")
+    with pytest.raises(DataError, match="unusual order"):
+        read(path, (1, 3))
+
+
+def test_tables_in_other_units_are_not_pooled(tmp_path):
+    for name, unit in (("a", "m/s^2"), ("b", "m/s²")):
+        (tmp_path / f"{name}.csv").write_text(f"ax,ay\n{unit},{unit}\n1,2\n3,4\n", "utf-8")
+    assert len(read(tmp_path, (1, 2, 2)).arguments["x"]) == 2
+    (tmp_path / "c.csv").write_text("ax,ay\ng,g\n1,2\n3,4\n")
+    with pytest.raises(DataError, match=r"'ax' is in m/s.2 in .* but in g in"):
+        read(tmp_path, (1, 2, 2))
+
+
+@pytest.mark.parametrize("place", ["subject{0}/{1}", "{1}/{0}"])
+def test_as_many_subjects_as_classes_are_not_taken_for_them(tmp_path, place):
+    for subject in (0, 1):
+        for label, name in enumerate(("idle", "walk")):
+            (folder := tmp_path / place.format(subject, name)).mkdir(parents=True)
+            (folder / "log.csv").write_text(f"a,b\n{label},{subject}\n")
+    assert "--classes" in read(tmp_path, (1, 2)).labels.cause
+    found = pairs(read(tmp_path, (1, 2), classes="idle,walk"))
+    assert found == [([0, 0], 0), ([0, 1], 0), ([1, 0], 1), ([1, 1], 1)]

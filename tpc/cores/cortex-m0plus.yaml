@@ -277,7 +277,7 @@ routines:
   mp_multiply_8: [236, 80, __aeabi_lmul]
   mp_multiply_any: [436, 200, memset, mp_dot, mp_requantize]
   mp_multiply_dense: [716, 440, memset, mp_requantize]
-  mp_multiply_dense_coded: [132, 168, memcpy, mp_expand, mp_multiply_dense, mp_start_decoder]
+  mp_multiply_dense_coded: [132, 168, memcpy, mp_decode, mp_expand, mp_multiply_dense, mp_start_decoder]
   mp_multiply_large: [340, 152, __aeabi_lmul, mp_dot]
   mp_multiply_narrow: [176, 80, mp_clamp, mp_dot, mp_multiply_large]
   mp_nine_taps: [36, 24, mp_sum_taps]

@@ -273,7 +273,7 @@ routines:
   mp_multiply_8: [212, 72]
   mp_multiply_any: [384, 200, memset, mp_dot, mp_requantize]
   mp_multiply_dense: [612, 408, memset, mp_requantize]
-  mp_multiply_dense_coded: [124, 168, memcpy, mp_expand, mp_multiply_dense, mp_start_decoder]
+  mp_multiply_dense_coded: [124, 168, memcpy, mp_decode, mp_expand, mp_multiply_dense, mp_start_decoder]
   mp_multiply_large: [284, 136, mp_dot]
   mp_multiply_narrow: [156, 72, mp_clamp, mp_dot, mp_multiply_large]
   mp_nine_taps: [80, 64, mp_sum_nine_taps, mp_sum_taps]

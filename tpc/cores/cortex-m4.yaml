@@ -273,7 +273,7 @@ routines:
   mp_multiply_8: [188, 80]
   mp_multiply_any: [392, 200, memset, mp_dot, mp_requantize]
   mp_multiply_dense: [592, 408, memset, mp_requantize]
-  mp_multiply_dense_coded: [124, 168, memcpy, mp_expand, mp_multiply_dense, mp_start_decoder]
+  mp_multiply_dense_coded: [124, 168, memcpy, mp_decode, mp_expand, mp_multiply_dense, mp_start_decoder]
   mp_multiply_large: [288, 136, mp_dot]
   mp_multiply_narrow: [156, 72, mp_clamp, mp_dot, mp_multiply_large]
   mp_nine_taps: [84, 56, mp_sum_nine_taps, mp_sum_taps]

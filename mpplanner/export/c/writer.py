@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,8 @@ from mpplanner.export.c import toolchain
 from mpplanner.export.c.self_test import self_test
 from mpplanner.export.c.source import BANNER, CModel
 from mpplanner.export.request import ExportRequest, Written
-from mpplanner.resources.utilization import RUTarget
+from mpplanner.resources.usage import Ceilings
+from mpplanner.resources.utilization import METRICS, RUTarget
 
 _HOST_SAMPLES = 4  # the integer reference has run them all
 _USUAL_CORE = "cortex-m4"
@@ -28,13 +30,16 @@ def write(request: ExportRequest, path: Path) -> Written:
     program = exported_program(request)
     checked = checking.check(program, request, "The C source")
     model = CModel(program, request.usage, c_header.prefix_of(path))
-    return replace(
-        confirmed(model, path, checked.inputs, checked.outputs), comparison=checked.comparison
-    )
+    written = confirmed(model, path, checked.inputs, checked.outputs, request.ceilings)
+    return replace(written, comparison=checked.comparison)
 
 
 def confirmed(
-    model: CModel, path: Path, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+    model: CModel,
+    path: Path,
+    inputs: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
+    ceilings: Ceilings,
 ) -> Written:
     """The model's files. `outputs` are what the integer reference makes of `inputs`."""
     source, test = model.source(), path.with_stem(f"{path.stem}_test")
@@ -43,7 +48,7 @@ def confirmed(
             f"The self-test would replace {test}, which mpplanner did not write. {NOT_WRITTEN} "
             "Choose another name, or move that file."
         )
-    ran, (built, alerts) = _run(model, source, inputs, outputs), _build(model, source)
+    ran, (built, alerts) = _run(model, source, inputs, outputs), _build(model, source, ceilings)
     files = {
         path: source,
         path.with_suffix(".h"): model.header(),
@@ -72,8 +77,11 @@ def _run(
     return "Built for this machine, the source gives the integer reference's outputs, bit for bit."
 
 
-def _build(model: CModel, source: str) -> tuple[str, tuple[str, ...]]:
-    """What the cross compiler says, and an alert if that is more than the plan states."""
+def _build(model: CModel, source: str, ceilings: Ceilings) -> tuple[str, tuple[str, ...]]:
+    """What the cross compiler says, and an alert if that is more than the plan states.
+
+    Raises if it breaks a ceiling that the plan keeps.
+    """
     compiler, cores = toolchain.CROSS_COMPILER, cores_of(model.usage.model.candidates.tpc)
     if not toolchain.has_cross_compiler():
         return f"Code and stack are estimates that err large: there is no {compiler} here.", ()
@@ -93,6 +101,13 @@ def _build(model: CModel, source: str) -> tuple[str, tuple[str, ...]]:
         f"{compiler} -O2 -mcpu={core} makes it {flash:,} B of flash once linked, and at most "
         f"{stack:,} B of stack, where {stated:,} B and {model.stack_bytes:,} B are stated."
     )
+    more = {RUTarget.WEIGHTS: flash - stated, RUTarget.ACTIVATION: stack - model.stack_bytes}
+    for metric, growth in (more | {RUTarget.TOTAL: sum(more.values())}).items():
+        if 0 <= ceilings.get(metric, math.inf) - model.usage.counted(metric) < growth:
+            raise ExportError(
+                f"With this compiler, the C breaks the limit on {METRICS[metric].title.lower()}. "
+                f"{text} {NOT_WRITTEN} Search again with {growth:,} B less of it."
+            )
     if flash > stated or stack > model.stack_bytes:
         return text, (f"This compiler needs more than the plan allows for. {text}",)
     return text, ()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import chain
+from itertools import chain, filterfalse
 
 from mpplanner.errors import InfeasibleBudgetError, UndecidedError
 from mpplanner.hardware.choices import Candidates, Widths, is_coded
@@ -199,7 +199,10 @@ def _anchors(stage: Formulation) -> list[Widths]:
 
 def _uncoded(stage: Formulation) -> Formulation:
     """Sparse weights can compress to less at a fixed width than the least rate is."""
-    plain = {name: tuple(x for x in own if not is_coded(x)) for name, own in stage.domain.items()}
+    plain = {
+        name: tuple(filterfalse(is_coded, own)) or own  # exact mode may have settled on coding
+        for name, own in stage.domain.items()
+    }
     return Formulation(stage.candidates, plain)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from mpplanner.device.tflite import vela
+from mpplanner.graph.packaged import PackagedGraph
 from mpplanner.hardware.choices import Widths, as_packaged
 from mpplanner.resources.limits import Limit, ceilings
 from mpplanner.resources.usage import has_peak
@@ -102,6 +103,9 @@ def _narrowing(limit: Limit) -> str:
     steps = ""
     if as_packaged(candidates.tpc, candidates.graph) and limit.metric is not RUTarget.LATENCY:
         steps += "try `size --rewrite`, which strips and reorders this file without loss, "
-    if any(x.reason == "file" and min(x.spec.bits) < x.base for x in choices):
+    is_quantized = any(x.reason == "file" for x in candidates.activations)
+    if is_quantized and not isinstance(candidates.graph, PackagedGraph):
+        steps += "search the float model with data, "
+    elif any(x.reason == "file" and min(x.spec.bits) < x.base for x in choices):
         steps += "run a search, which can narrow the widths that this file stores, "
     return steps

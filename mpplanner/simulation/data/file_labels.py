@@ -45,7 +45,7 @@ def labels_of(
 ) -> np.ndarray | Unusable | None:
     """From a table of labels, or else from the folders that the files lie in."""
     if cells is None and files.classes is not None:
-        cells = {x: (class_by_place(x, folder),) for x in folder.files}
+        cells = {x: (class_by_place(x, folder, files),) for x in folder.files}
         known = set(map(class_name, listed(files.classes) or ()))
         if not any(class_name(name) in known for (name,) in cells.values()):
             raise DataError(
@@ -58,15 +58,23 @@ def labels_of(
         seen = {cell for row in cells.values() for cell in row}
         return label_numbers([cells[path] for path in paths], seen, files, graph)
     found = [folder.labellings(count) for count in class_counts(graph)]
-    numbers = next((x[0] for x in found if isinstance(x, list) and x), None)
+    numbers, *others = next((x for x in found if isinstance(x, list) and x), [None])
     if numbers is None:
         return found[0] if isinstance(found[0], Unusable) else None
+    if any(len(set(zip(numbers, x, strict=True))) > len(set(numbers)) for x in others):
+        return Unusable(
+            f"Both the outer and the inner folders of {folder.path} could be the classes. "
+            "Name them with --classes."
+        )
     by_path = dict(zip(folder.files, numbers, strict=True))
     return np.array([by_path[path] for path in paths])
 
 
-def class_by_place(path: Path, folder: Folder) -> str:
-    return path.stem if path.parent == folder.path else path.parent.name
+def class_by_place(path: Path, folder: Folder, files: Files) -> str:
+    """The innermost folder that is named after a class, or else the file's own."""
+    known = set(map(class_name, listed(files.classes) or ()))
+    places = path.relative_to(folder.path).parts[-2::-1] or (path.stem,)
+    return next((name for name in places if class_name(name) in known), places[0])
 
 
 def _read_labels(

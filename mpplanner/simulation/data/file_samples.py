@@ -98,7 +98,7 @@ class FileSamples:
             return self._file_labels[path][0]
         if isinstance(sample.label, _Cells):
             return sample.label.commonest[0]
-        return class_by_place(path, self._folder) if sample.label is None else None
+        return class_by_place(path, self._folder, self._files) if sample.label is None else None
 
     def _users_offers(self) -> Iterator[Offer]:
         self._how = f"made by {getattr(self._files.preprocess, '__name__', 'your function')}."

@@ -65,8 +65,14 @@ def open_tables(files: Files, paths: Sequence[Path], graph: Graph) -> Iterator[R
                     "those that all tables share with --columns."
                 )
             table = replace(table, inputs=tuple(table.inputs[names.index(x)] for x in wanted))
-        if (window.rows > 1 or graph.states) and (time := table.runs_backwards()):
-            raise DataError(f"In {path}, {time!r} runs backwards. Sort the oldest row to the top.")
+        for column, *units in zip(first.names, first.units, table.units, strict=False):
+            if all(units) and len({re.sub(r"[\W_]", "", folded(x)) for x in units}) > 1:
+                raise DataError(
+                    f"{column!r} is in {units[0]} in {min(paths)}, but in {units[1]} in {path}. "
+                    "Save all tables in the model's units."
+                )
+        if window.rows > 1 or graph.states:
+            table.check_time()
         blocks = _scaled(table.blocks(), files)
         yield Recording(name, window, blocks, "rows", first.described())
 

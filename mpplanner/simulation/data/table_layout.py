@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
@@ -29,6 +29,9 @@ _LIKE_TIME_NAME = re.compile(
     r"|.*(time|elapsed|millis|micros|seconds|zeit).*|"
     r"(t|ts|ms|us|n|id|idx|index|sample|tick)s?( .*)?"
 )
+_COMMENT_SIGNS = ("#", "%", "//")  # as NumPy and MATLAB begin a header
+_COMMENT = re.compile(rf"^({'|'.join(_COMMENT_SIGNS)})\s*(?=[^\W\d])")
+_UNIT = re.compile(r"\(.*\)|\[.*\]")
 _STEADY_ROWS = 16
 
 ColumnKind = Literal["number", "time", "text", "empty"]
@@ -43,6 +46,8 @@ class TableLayout:
     header: tuple[str, ...] | None
     kinds: tuple[ColumnKind, ...]
     rows: Sequence[Row]  # the first of those with values, all as long as `kinds`
+    cells: int  # in most rows
+    units: Mapping[int, str]  # by column, from a row below the header
 
     def name(self, column: int) -> str:
         return (self.header and self.header[column]) or f"column {column + 1}"
@@ -99,8 +104,10 @@ def read_layout(path: Path, decimal: str | None = None) -> TableLayout:
     bounds.COLUMNS.check(filled, path, DataError)
     typical = typical[len(typical) // 2 :]
     kinds = [_kind([row[column] for row in typical]) for column in range(filled)]
-    start, header = _start(rows, kinds)
-    width = max(len(header or ()), _commonest([len(row) for row in typical]))
+    rows = [_as_names(row, filled, separator) for row in rows]
+    start, at = _start(rows, kinds, separator)
+    header, cells = None if at is None else rows[at], _commonest([len(row) for row in typical])
+    width = max(len(header or ()), cells)
     body = [(row + [""] * width)[:width] for row in rows[start:] if any(row) and row != header]
     _check_header_is_whole(path, separator, rows[:start], header, typical)
     kinds += [_kind([row[column] for row in body]) for column in range(filled, width)]
@@ -108,7 +115,22 @@ def read_layout(path: Path, decimal: str | None = None) -> TableLayout:
     for column in range(width):
         if kinds[column] != "empty" and _is_time(column, names, body):
             kinds[column] = "time"
-    return TableLayout(path, separator, start, names, tuple(kinds), body)
+    below = rows[start - 1] if at is not None and at + 1 < start else ()
+    units = {i: x for i, x in enumerate(below) if re.fullmatch(r"\D{1,8}\d?\W?", x)}
+    return TableLayout(path, separator, start, names, tuple(kinds), body, cells, units)
+
+
+def _as_names(row: Row, cells: int, separator: str) -> Row:
+    """Without a comment sign. Between blanks, that and a name's unit are no cells of their own."""
+    if not row or any(map(LIKE_NUMBER.fullmatch, row)):
+        return row
+    if separator == SPACES and len(row) > cells:
+        names: Row = []
+        for cell in row:
+            is_unit = names and _UNIT.fullmatch(cell)
+            names.append(f"{names.pop()} {cell}" if is_unit else cell)
+        row = names[1:] if len(names) > cells and names[0] in _COMMENT_SIGNS else names
+    return [_COMMENT.sub("", row[0]), *row[1:]]
 
 
 def _first_lines(path: Path) -> list[str]:
@@ -162,8 +184,8 @@ def _kind(cells: Sequence[str]) -> ColumnKind:
     return "number" if 2 * numbers >= len(given) else "text"
 
 
-def _start(rows: list[Row], kinds: list[ColumnKind]) -> tuple[int, Row | None]:
-    """The first row of values, and the header. Titles, groups and units may stand around that."""
+def _start(rows: list[Row], kinds: list[ColumnKind], separator: str) -> tuple[int, int | None]:
+    """The first row of values, and the header's. Titles, groups and units may stand around that."""
     patterns = {i: {"number": LIKE_NUMBER, "time": _DATE}.get(x) for i, x in enumerate(kinds)}
     valued = {column: pattern for column, pattern in patterns.items() if pattern}
 
@@ -192,8 +214,10 @@ def _start(rows: list[Row], kinds: list[ColumnKind]) -> tuple[int, Row | None]:
         partial = (i for i in range(first) if len(rows[i]) >= len(kinds) and values_in(rows[i]))
         return next(partial, first), None
     gap = max((i for i in range(wide[-1]) if not any(rows[i])), default=-1)
+    if separator == SPACES:  # a title's words are cells too
+        wide = [i for i in wide if len(rows[i]) == len(kinds)] or wide
     chosen = max(wide, key=lambda i: (_distinct(rows[i]), i > gap))
-    return max(i for i in words if i >= chosen) + 1, rows[chosen]
+    return max(i for i in words if i >= chosen) + 1, chosen
 
 
 def _check_header_is_whole(
@@ -208,6 +232,11 @@ def _check_header_is_whole(
             f"The header of {path} has {len(names)} name(s), but its rows have {cells} cells. "
             + ("If their commas are decimal marks, give --decimal , and " if is_split else "")
             + ("part the cells by semicolons." if is_split else "Give every column a name.")
+        )
+    if separator == SPACES and header and len(header) > cells:
+        raise DataError(
+            f"The header of {path} has {len(header)} words, but its rows have {cells} cells. "
+            "Write each name without blanks, or remove that line if it is a title."
         )
 
 

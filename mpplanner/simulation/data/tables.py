@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import io
 import re
 import warnings
@@ -28,7 +29,7 @@ from mpplanner.simulation.data.table_layout import (
 from mpplanner.simulation.data.windows import Rows
 
 _BLOCK_CHARACTERS = 2**21
-_SHOWN_COLUMNS, _FEWEST_SUMMED = 12, 16
+_SHOWN_COLUMNS, _FEWEST_SUMMED, _FEWEST_INSTANTS = 12, 16, 16
 
 
 @dataclass(frozen=True)
@@ -91,17 +92,30 @@ class NumberTable:
             if columns
         )
 
-    def runs_backwards(self) -> str | None:
-        """The name of a time column that only falls, however its dates are read."""
+    @property
+    def units(self) -> list[str]:
+        return [self.layout.units.get(column, "") for column in self.inputs]
+
+    def check_time(self) -> None:
+        """Raises if a time column only falls, or jumps about, however its dates are read."""
         layout = self.layout
         times = (i for i, kind in enumerate(layout.kinds) if kind == "time")
         for column in (i for i in times if i not in self.inputs):
-            readings = _readings([row[column] for row in layout.rows if row[column]])
+            cells = [row[column] for row in layout.rows if row[column]]
+            readings = _readings(cells)
             falls = [(steps < 0).sum() > 2 and (steps <= 0).all() for steps in readings]
             rises = [(steps >= 0).all() for steps in readings]
-            if any(falls) and not any(rises):
-                return layout.name(column)
-        return None
+            is_backwards = any(falls) and not any(rises)
+            are_instants = len(set(cells)) > max(
+                _FEWEST_INSTANTS, 0.9 * len(cells)
+            )  # not intervals
+            jumps = are_instants and readings and all(np.mean(x < 0) > 0.25 for x in readings)
+            if is_backwards or jumps:
+                raise DataError(
+                    f"In {layout.path}, {layout.name(column)!r} "
+                    f"{'runs backwards' if is_backwards else 'is out of order'}. "
+                    "Sort the oldest row to the top."
+                )
 
     def blocks(self) -> Iterator[Rows]:
         """Without a last row that sums the others, which a spreadsheet adds with no word."""
@@ -141,8 +155,31 @@ class NumberTable:
             is_clean = False
         if not is_clean or _ends_in_totals(frame):
             frame, values = self._mended(line, self._frame(line, text, str))
+        self._check_cells(line, text, frame)
         labels = frame[list(self.labels)].fillna("").to_numpy(object) if self.labels else None
         return Rows(values, labels)
+
+    def _check_cells(self, line: int, text: str, frame: pd.DataFrame) -> None:
+        """In a row that has lost a cell, those after it stand in the wrong columns."""
+        layout = self.layout
+        last = max((i for i, x in enumerate(layout.kinds) if x == "number"), default=0)
+        if last in self.inputs or last >= layout.cells:
+            return
+        ends = frame.loc[frame[layout.cells - 1].fillna("") == "", last].fillna("")
+        if len(doubtful := ends.index[np.isnan(_numbers(ends.to_numpy(object), self.decimal))]):
+            lines = io.StringIO(text)
+            is_spaced = layout.separator == SPACES
+            rows = (
+                map(str.split, lines)
+                if is_spaced
+                else csv.reader(lines, delimiter=layout.separator, skipinitialspace=True)
+            )
+            counts = np.array([len(row) for row in rows])
+            for row in doubtful[counts[doubtful] < layout.cells][:1]:
+                raise DataError(
+                    f"Line {line + row} of {layout.path} has fewer than the {layout.cells} cells "
+                    "of the other rows. Repair it, or remove it."
+                )
 
     def _frame(self, line: int, text: str, kind: type) -> pd.DataFrame:
         """Its index counts lines from the text's first. One more column shows cells too many."""
@@ -220,6 +257,8 @@ def _readings(cells: Sequence[str]) -> list[np.ndarray]:
         return [steps]
     with warnings.catch_warnings(action="ignore"):
         dates = [pd.to_datetime(cells, "coerce", x, utc=True) for x in (False, True)]
+        # Python leaves out the fraction of a whole second.
+        dates.append(pd.to_datetime(cells, "coerce", utc=True, format="ISO8601"))
     return [np.diff(x.astype("int64")) for x in dates if len(x) > 1 and not x.hasnans]
 
 
@@ -242,8 +281,8 @@ def _check_order(path: Path, names: Sequence[str]) -> None:
     """A model does not know its inputs' names, so only an unusual order can be noticed."""
     axes = defaultdict(list)
     for name in map(folded, names):
-        if found := re.fullmatch(r"(.*)([xyz])([^xyz]*)", name):
-            axes[found[1], found[3]].append(found[2])
+        for found in re.finditer("[xyz]", name):
+            axes[name[: found.start()], name[found.end() :]].append(found[0])
     numbers = [int(x[1]) for name in names if (x := re.fullmatch(r"\D+(\d+)", name))]
     falls = len(numbers) == len(names) > 1 and all(np.diff(numbers) == -1)
     if falls or any(len(order) > 1 and order != sorted(order) for order in axes.values()):

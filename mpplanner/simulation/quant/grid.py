@@ -132,3 +132,6 @@ class Quantization:
     rounded: frozenset[str]
     # By node, the factors per channel that equalization carries through it: see `with_gains`.
     gains: Mapping[str, torch.Tensor] = field(default_factory=dict)
+
+
+UNQUANTIZED = Quantization({}, {}, {}, frozenset())

@@ -10,7 +10,7 @@ import torch
 from mpplanner.readers.source import Source
 from mpplanner.simulation.data.binding import is_array, to_numpy
 from mpplanner.simulation.data.stacking import stack_inputs, unstack
-from mpplanner.simulation.quant.grid import Quantization
+from mpplanner.simulation.quant.grid import UNQUANTIZED
 from mpplanner.simulation.quant.modules import QuantizedModel
 from mpplanner.tools.grading.runners import FileRunner
 
@@ -20,7 +20,7 @@ def as_module(source: Source, runner: FileRunner) -> torch.nn.Module:
 
 
 def in_float(source: Source) -> torch.nn.Module:
-    return QuantizedModel(source.program(), source.signature, Quantization({}, {}, {}, frozenset()))
+    return QuantizedModel(source.program(), source.signature, UNQUANTIZED)
 
 
 class FileModule(torch.nn.Module):

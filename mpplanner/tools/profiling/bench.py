@@ -12,7 +12,7 @@ from mpplanner.planning.prepared import PreparedGraph
 from mpplanner.readers.pytorch.reader import TorchSource
 from mpplanner.readers.rewritten import as_read
 from mpplanner.simulation.comparing import difference
-from mpplanner.simulation.quant.grid import Quantization
+from mpplanner.simulation.quant.grid import UNQUANTIZED, Quantization
 from mpplanner.tools.profiling import pytorch
 from mpplanner.tools.profiling.clock import Runs, repeat
 from mpplanner.tools.profiling.host import Host
@@ -71,7 +71,7 @@ class Bench:
 
     def time_graph(self, quantization: Quantization | None) -> None:
         """The prepared graph in PyTorch."""
-        self._in_pytorch(FLOAT, pytorch.UNQUANTIZED)
+        self._in_pytorch(FLOAT, UNQUANTIZED)
         if quantization is not None:
             self._in_pytorch(FAKE_QUANT, quantization)
 

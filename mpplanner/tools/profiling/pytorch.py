@@ -26,7 +26,6 @@ from mpplanner.simulation.quant.grid import Quantization
 from mpplanner.simulation.quant.modules import QuantizedModel
 from mpplanner.tools.profiling.clock import Runs, TimedCall, in_turns, repeat, typical
 
-UNQUANTIZED = Quantization({}, {}, {}, frozenset())
 Call = Callable[[], Any]
 Lap = list[tuple[str, float]]  # each tensor of one run, with the time at which it was ready
 
