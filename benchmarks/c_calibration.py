@@ -66,12 +66,26 @@ def routines(core, folder):
             "MP_ASSEMBLY" in sources.definitions()[name].text
         )
         found[name] = [-(-sizes[name] // 4) * 4, stack, *called]
+    for name in sorted(found, key=lambda name: len(reached(found, name))):
+        found[name] += sorted(imports(name, compiler, folder) - reached(found, name))
     for name in sorted({x for row in found.values() for x in row[2:]} - set(found)):
         (folder / "empty.c").write_text("")
         toolchain.call([*compiler, "-nostartfiles", f"-Wl,-u,{name}", "empty.c"], folder)
         size = toolchain.call(["arm-none-eabi-size", "a.out"], folder).splitlines()[1].split()[0]
         found[name] = [int(size), LIBRARY_STACK]
     return found
+
+
+def reached(table, name):
+    return {name}.union(*(reached(table, x) for x in table.get(name, ())[2:]))
+
+
+def imports(name, compiler, folder):
+    """GCC may name a library's function and never call it. The linker takes it all the same."""
+    (folder / "one.c").write_text(f"{sources.source([name])}\nvoid *kept = (void *){name};\n")
+    toolchain.call([*compiler, "-O2", "-c", "one.c"], folder)
+    listed = toolchain.call(["arm-none-eabi-nm", "-uj", "one.o"], folder)
+    return {SAME_CODE.get(x, x) for x in listed.split()}
 
 
 def loaded(seed):

@@ -97,6 +97,10 @@ def _walk(builder: GraphLowering, fusions: Iterable[Sequence[Node]]) -> DevicePr
         inputs.append(Port(name, _declare(builder, name, axes), axes))
     kept = {name: _input_axes(graph, name) for name in graph.states.values()}
     held = {name: _declare(builder, name, axes) for name, axes in kept.items()}
+    for new, old in graph.states.items():
+        if not graph.tensors[old].is_real:
+            cause = f"it writes integers to the state {old!r}, which must hold floats"
+            refusals.append(Refusal(graph.producers[new], cause))
     for nodes in fusions:
         try:
             _lower_fusion(builder, nodes)

@@ -45,6 +45,7 @@ def save(
     tensors = {f"codes/{name}": coded.codes for name, coded in quantization.weights.items()}
     tensors |= {f"bias/{name}": bias for name, bias in quantization.biases.items()}
     tensors |= {f"gain/{name}": factors for name, factors in quantization.gains.items()}
+    tensors |= {f"state/{name}": x for name, x in _buffers(as_read(prepared.source)).items()}
     for name, grid in grids.items():
         tensors |= {f"scale/{name}": grid.scale, f"zero_point/{name}": grid.zero_point}
     tensors = {key: x.clone(memory_format=torch.contiguous_format) for key, x in tensors.items()}
@@ -93,6 +94,9 @@ def load(
     source.program()
     if source.fingerprint() != saved["fingerprint"]:
         raise ModelError(f"{mismatch} the weights differ. {advice}")
+    for name, buffer in _buffers(source).items():  # the model may have run since
+        if (first := tensors.get(f"state/{name}")) is not None and first.shape == buffer.shape:
+            buffer.copy_(first)
     rules = tuple(Rule(**rule) for rule in saved["rules"])
     tpc = validate(saved["target"], f"in {path}")
     settings = tpc, rules, saved["accounting"], saved["batch_size"]
@@ -107,6 +111,12 @@ def load(
         if shapes.get(name) != saved["shapes"].get(name):
             raise ModelError(f"{mismatch} the graphs differ at {name!r}. {advice}")
     return prepared, _outcome(saved, tensors, prepared), ResourceUtilization(**saved["budget"])
+
+
+def _buffers(source: Source) -> Tensors:
+    """Our copies of those that a module writes. Its state starts at their values."""
+    constants = source.program().constants
+    return {name: constants[name] for name in source.graph.own_states if name in constants}
 
 
 def _shapes(prepared: PreparedGraph) -> dict[str, list[int]]:

@@ -34,6 +34,7 @@ are sorted and count from the start. Inputs in brackets may be absent.
 | split | data | axis; starts: where each output begins, since unused parts are left out |
 | slice | data | spans: (start, count, step) for each axis of the data |
 | gather | data, [zeros], indices | axis, as `numpy.take` has it; the zeros index axes of length 1 |
+| scatter | any | assigns: the inputs are data, indices, and updates that replace its cells |
 | expand | data | repeats for each axis of the output; interleaved: aabb rather than abab |
 | pad | data | mode: constant, with pads and value; or reflect, edge or wrap, with margins |
 | resize | data | mode (nearest, linear), coordinates (asymmetric, half_pixel, align_corners) |

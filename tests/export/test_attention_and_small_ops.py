@@ -1,6 +1,7 @@
 """Each op reaches both back ends. Export raises unless the file computes what `apply()` does."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -134,3 +135,28 @@ def test_a_wake_word_whose_norms_are_written_out(target, name, shared_data, tmp_
 
     found = error_on_device(plan, samples[200:], model(samples[200:]))
     assert found < 0.05
+
+
+@pytest.mark.parametrize(("target", "name"), ENDS)
+def test_an_onnx_file_assigns_to_fixed_places(target, name, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]> net (float[1,4,3] x) => (float[1,4,3] y)
+        <int64[2,2] places = {0, 3, 0, 1}, int64[1] start = {0}, int64[1] end = {2},
+         int64[1] one = {1}, int64[2] shape = {2, 3}> {
+            first = Slice(x, start, end, one)
+            rows = Reshape(first, shape)
+            updates = Neg(rows)
+            y = ScatterND(x, places, updates)
+        }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    x = torch.rand(64, 4, 3) - 0.5
+    plan = mp.search(tmp_path / "m.onnx", x, target, config=FAST)
+    plan.export(tmp_path / name)
+    expected = torch.stack([x[:, 0], -x[:, 1], x[:, 2], -x[:, 0]], 1)
+    assert error_on_device(plan, x, expected) < 0.03
+
+
+def test_a_long_running_sum_takes_little_ram():
+    model = Net(lambda m, x: x.cumsum(1), (500, 3))
+    used = mp.analyze(model, input_shapes=(1, 500, 3), tpc="c").resource_utilization
+    assert used.activation_memory < 3 * 4 * 1500

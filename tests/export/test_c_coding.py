@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
 
 import mpplanner as mp
 from mpplanner.device import coding, rans, reference
@@ -221,3 +223,12 @@ def test_no_source_is_written_that_this_compiler_takes_past_the_limit(tmp_path, 
     assert not list(tmp_path.iterdir())
     with pytest.warns(UserWarning, match="needs more than the plan allows for"):
         plan.export(tmp_path / "model.c")
+
+
+@needs_arm_gcc
+def test_a_norm_keeps_its_own_flash_with_all_that_the_linker_takes(tmp_path):
+    model, x = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 3)), torch.randn(64, 64)
+    stated = mp.analyze(model, x, "rp2040+c").resource_utilization.weights_memory
+    plan = mp.search(model, x, "rp2040+c", mp.ResourceUtilization(stated))
+    source = plan.export(tmp_path / "model.c").path.read_text()
+    assert len(toolchain.cross_compile(source, "cortex-m0plus").image) <= stated

@@ -188,3 +188,9 @@ def test_what_cannot_be_kept_is_named(settings, cause, tmp_path):
     with pytest.raises(mp.TargetError, match=f"{cause}.*symmetric int8 weights"):
         mp.search(path, None, "c")
     assert mp.analyze(path, tpc="c").verdict == "unknown"
+
+
+def test_a_file_that_is_too_large_points_to_its_float_model(tmp_path):
+    path, _ = quantized("residual", tmp_path)
+    analysis = mp.analyze(path, tpc="nano33ble+c", target_ru=mp.ResourceUtilization(1000))
+    assert "search the float model" in analysis.reason

@@ -41,6 +41,10 @@ class Known:
     shape: Shape
     values: Callable[[PlanValues], np.ndarray]
 
+    @classmethod
+    def given(cls, values: np.ndarray) -> Known:
+        return cls(values.shape, lambda plan: values)
+
     def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Known:
         return Known(self.shape, lambda plan: function(self.values(plan)))
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from mpplanner.device.builder import GraphLowering
+from mpplanner.device.ops.gathering import cells_of
 from mpplanner.device.ops.in_float import Floats, Known
 from mpplanner.device.program import UnsupportedError
 from mpplanner.graph import algebra
@@ -55,13 +58,17 @@ def cast(builder: GraphLowering) -> None:
 
 
 def cumsum(builder: GraphLowering) -> None:
-    """Each cell is the sum of its whole run, times ones as far as itself and zeros beyond."""
+    """Each cell gains the one that lies 1 before it, then 2, then 4, and so on."""
     floats = Floats(builder)
     view, axis = floats.view(builder.node.inputs[0]), builder.attr("axis") % len(builder.data.shape)
     before, length, after = view.shape[:axis], view.shape[axis], view.shape[axis + 1 :]
-    runs = view.reshaped((int(np.prod(before)), 1, length, int(np.prod(after))))
-    ones = Known((length, length, 1), lambda plan: np.tri(length))
-    floats.finish(floats.reduction("sum", floats.arithmetic("mul", runs, ones), [2]))
+    view = view.reshaped((math.prod(before), length, math.prod(after)))
+    outer, places, inner = map(np.arange, view.shape)
+    for step in 2 ** np.arange((length - 1).bit_length()):
+        earlier = cells_of(builder, view, [outer, np.maximum(places - step, 0), inner])
+        exists = Known.given((places >= step)[:, None])
+        view = floats.arithmetic("add", view, floats.arithmetic("mul", earlier, exists))
+    floats.finish(view)
 
 
 def argmax(builder: GraphLowering) -> None:

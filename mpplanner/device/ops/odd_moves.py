@@ -6,7 +6,6 @@ Such a move is run once on the places of its inputs, which gives an index for ea
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +32,8 @@ def sources(graph: Graph, node: Node) -> tuple[str, ...]:
     """The inputs whose elements the node moves in a fixed way, if that is all that it does."""
     if node.source_op in _ASSIGNMENTS:
         return node.inputs
+    if node.attrs.get("assigns") and graph.is_constant(node.inputs[1]):
+        return node.inputs[::2]
     is_fixed = node.op in _MOVING and graph.variable_inputs(node) == node.inputs[:1]
     return node.inputs[:1] if is_fixed and node.attrs.get("variant") else ()
 
@@ -90,13 +91,9 @@ def adaptive_pool(builder: GraphLowering) -> None:
         sides = (math.prod(shape[:axis]), count, len(steps), math.prod(shape[axis + 1 :]))
         windows = cells_of(builder, view, cells).reshaped(sides)
         if builder.node.op == "avg_pool":
-            shares = Known((*sides[1:3], 1), _given((steps < lengths[:, None]) / lengths[:, None]))
+            shares = Known.given(((steps < lengths[:, None]) / lengths[:, None])[..., None])
             view = floats.reduction("sum", floats.arithmetic("mul", windows, shares), [2])
         else:
             view = floats.reduction("reduce_max", windows, [2])
         view = view.reshaped((*shape[:axis], count, *shape[axis + 1 :]))
     floats.finish(view)
-
-
-def _given(values: np.ndarray) -> Callable[[PlanValues], np.ndarray]:
-    return lambda plan: values

@@ -221,6 +221,9 @@ def _starts(stage: Formulation) -> list[tuple[Formulation, Widths]]:
 
 def _lowest(stage: Formulation, limit: Limit, clock: Clock) -> Widths:
     found = [_lowest_around(part, limit, x, clock) for part, x in reversed(_starts(stage))]
+    base = stage.candidates.base_widths
+    if stage.candidates.tpc.runtime.export == "c" and stage.candidates.is_legal(base):
+        found.append(base)  # the code that unpacks narrow weights may outweigh them
     return min(found, key=limit.used) if found[1:] else found[0]
 
 

@@ -254,6 +254,13 @@ def _gather(node: ir.Node, shape: Shape) -> Attrs:
     return {"axis": attribute(node, "axis", 0)} if node.op_type == "Gather" else _VARIANT
 
 
+def _scatter(node: ir.Node, shape: Shape) -> Attrs:
+    is_indexed = node.op_type in ("ScatterND", "ScatterElements")
+    return (
+        {"assigns": True} if is_indexed and attribute(node, "reduction", "none") == "none" else {}
+    )
+
+
 def _expand(node: ir.Node, shape: Shape) -> Attrs:
     return {"repeats": geometry.repeats(shape, shape_of(node.outputs[0])), "interleaved": False}
 
@@ -380,6 +387,7 @@ _BY_OP: Mapping[str, Callable[[ir.Node, Shape], Attrs]] = {
     "split": _split,
     "slice": _slice,
     "gather": _gather,
+    "scatter": _scatter,
     "expand": _expand,
     "pad": _pad,
     "resize": _resize,

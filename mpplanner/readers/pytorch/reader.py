@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from mpplanner._util import cautions
 from mpplanner.errors import ModelError
 from mpplanner.graph.attention import keys_and_values
 from mpplanner.graph.model import Graph, Kind, Parameter
@@ -99,10 +100,15 @@ class TorchSource:
 
 def read(model: nn.Module | ExportedProgram, request: Request, example: Any = None) -> TorchSource:
     """`example` is an earlier source's `example()`, which then stands in for the request."""
+    earlier = len(cautions.recorded())
     with quietly(), torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         if isinstance(model, ExportedProgram):
-            return _read_exported(model, request, example)
-        return _read_module(unwrap(model), request, example)
+            source = _read_exported(model, request, example)
+        else:
+            source = _read_module(unwrap(model), request, example)
+    for text in cautions.recorded()[earlier:]:  # ours were silenced with PyTorch's
+        cautions.warn(text)
+    return source
 
 
 def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSource:

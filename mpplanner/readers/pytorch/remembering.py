@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from mpplanner.errors import ModelError, first_few
 from mpplanner.graph import ops
 from mpplanner.graph.model import Graph
 from mpplanner.readers.pytorch.copying import owner_of, private_copy
+from mpplanner.readers.pytorch.counters import watched
 from mpplanner.readers.pytorch.example import Arguments, call_form, map_arrays
 from mpplanner.readers.pytorch.probing import are_same
 from mpplanner.simulation.data.binding import Signature
@@ -62,6 +64,20 @@ def check_memory(
             if are_same(*pair):
                 continue
         raise _refusal([name for name in changed if name not in states])
+    if steering := _steering_counters(module, lambda: _results(module, signature, arguments)):
+        raise _refusal(steering)
+
+
+def _steering_counters(module: nn.Module, call: Callable[[], object]) -> list[str]:
+    """Numbers that still change with each call, and that `forward` tests, as in `n % 100 == 0`."""
+    before, tested = _attributes(module), set[str]()
+    call()
+    numbers = {name: x for name, x in _attributes(module).items() if type(x) in (int, float)}
+    for name in (name for name, x in numbers.items() if x != before.get(name)):
+        setattr(*owner_of(module, name), watched(numbers[name], partial(tested.add, name)))
+    with contextlib.suppress(TypeError, RuntimeError):  # from an op that needs a true integer
+        call()
+    return sorted(tested)
 
 
 def _refusal(names: Sequence[str]) -> ModelError:
@@ -69,8 +85,9 @@ def _refusal(names: Sequence[str]) -> ModelError:
     return ModelError(
         f"The model remembers {what} from call to call, in a way that cannot be captured. Keep "
         "state in a buffer of one shape (register_buffer), and assign to it or call its copy_; "
-        "shift a history rather than index into it. Or take the state as an argument, return it, "
-        "and name it in states= (--state)."
+        "shift a history rather than index into it, and compute each buffer from a tensor, not "
+        "from a constant. Or take the state as an argument, return it, and name it in states= "
+        "(--state)."
     )
 
 

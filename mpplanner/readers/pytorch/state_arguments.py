@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
+from mpplanner._util import cautions
 from mpplanner.errors import ModelError, first_line, suggestion
-from mpplanner.readers.pytorch.example import Given, arrays, given_arguments, made_up
-from mpplanner.readers.pytorch.probing import ModuleProber
+from mpplanner.readers.pytorch.example import (
+    Arguments,
+    Given,
+    arrays,
+    given_arguments,
+    made_up,
+    map_arrays,
+)
+from mpplanner.readers.pytorch.probing import ModuleProber, are_same
 from mpplanner.readers.rewritten import argument_of
 from mpplanner.readers.source import Request, ShapesNeededError
 from mpplanner.readers.states import place_names
@@ -47,7 +56,32 @@ def with_state_arguments(
     if missing := set(fed) - {argument_of(name, signature) for name in shapes}:
         arguments = given.arguments | _nested(shapes) | dict.fromkeys(missing)
         shapes = _returned(module, signature, arguments, request.states, fed[min(missing)]) | shapes
-    return replace(given, arguments=given.arguments | _nested(shapes))
+    arguments = given.arguments | _nested(shapes)
+    for argument in fed:
+        if not _starts_at_zero(module, signature, arguments, argument, fed):
+            cause = (
+                f"Given None for {argument!r}, the model computes something else than from zeros, "
+                "at which that state starts on the device."
+            )
+            if argument in missing:
+                raise ModelError(
+                    f"{cause} Keep the state in a buffer that holds its first values. Or, if zeros "
+                    f"will do, give the shape of {fed[argument]!r} in input_shapes (--input-shape)."
+                )
+            cautions.warn(f"{cause} The plan is measured against the model that starts at zero.")
+    return replace(given, arguments=arguments)
+
+
+def _starts_at_zero(
+    module: nn.Module, signature: Signature, given: Arguments, argument: str, fed: Collection[str]
+) -> bool:
+    """True too if the module does not take None."""
+    zeros = given | {x: map_arrays(given.get(x), lambda _, y: torch.zeros_like(y)) for x in fed}
+    prober, results = ModuleProber(module, signature, ""), []
+    for arguments in (zeros | {argument: None}, zeros):
+        torch.default_generator.manual_seed(0)
+        results.append([x for x in tree_leaves(prober.result(arguments)) if torch.is_tensor(x)])
+    return bool(prober.errors) or are_same(*results)
 
 
 def with_recorded_state(request: Request, traced: Mapping[str, Any]) -> Request:

@@ -58,9 +58,10 @@ def labels_of(
         seen = {cell for row in cells.values() for cell in row}
         return label_numbers([cells[path] for path in paths], seen, files, graph)
     found = [folder.labellings(count) for count in class_counts(graph)]
-    numbers, *others = next((x for x in found if isinstance(x, list) and x), [None])
-    if numbers is None:
+    ways = next((x for x in found if isinstance(x, list) and x), None)
+    if ways is None:
         return found[0] if isinstance(found[0], Unusable) else None
+    numbers, *others = ways
     if any(len(set(zip(numbers, x, strict=True))) > len(set(numbers)) for x in others):
         return Unusable(
             f"Both the outer and the inner folders of {folder.path} could be the classes. "

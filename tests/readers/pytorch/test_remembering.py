@@ -173,3 +173,60 @@ def test_a_saved_program_with_state_takes_streams(tmp_path):
     model = Remembering(lambda self, x: self.a.lerp_(x, 0.5) * 2)
     torch.export.save(torch.export.export(model, (torch.zeros(1, 4),)), tmp_path / "a.pt2")
     assert mp.search(tmp_path / "a.pt2", torch.randn(4, 30, 4), config=FAST).fidelity.samples == 30
+
+
+class Tracker(nn.Module):
+    def __init__(self, period=None):
+        super().__init__()
+        self.dense, self.period, self.calls = nn.Linear(4, 3), period, 0
+        self.register_buffer("level", torch.zeros(1, 4))
+
+    def forward(self, x):
+        self.calls += 1
+        if self.period and self.period(self.calls):
+            self.level.zero_()
+        self.level.mul_(0.9).add_(0.1 * x)
+        return self.dense(x - self.level)
+
+
+@pytest.mark.parametrize(
+    "period", [lambda n: n % 1000 == 0, lambda n: not n & 255, lambda n: 0.01 * n > 100]
+)
+def test_a_count_that_seldom_steers_is_refused(period):
+    with pytest.raises(mp.ModelError, match=r"remembers self\.calls"):
+        mp.analyze(Tracker(period), input_shapes=(1, 4))
+
+
+def test_a_loaded_plan_starts_where_the_saved_one_did(tmp_path):
+    model, x = Tracker(), torch.randn(4, 30, 4)
+    plan = mp.search(model, x, "c", input_shapes=(1, 4), config=FAST)
+    model(x[0, :1] + 5)
+    level, loaded = model.level.clone(), mp.load_plan(plan.save(tmp_path / "plan"), model)
+    assert torch.equal(loaded.apply()(x[0, :1]), plan.apply()(x[0, :1]))
+    assert torch.equal(model.level, level)
+
+
+class FromTheFirst(nn.Linear):
+    def forward(self, x, level=None):
+        level = x if level is None else 0.9 * level + 0.1 * x
+        return super().forward(x - level), level
+
+
+def test_a_state_whose_none_is_not_zero_needs_the_users_word():
+    model, states = FromTheFirst(4, 3), {"output_1": "level"}
+    with pytest.raises(mp.ModelError, match="None for 'level'"):
+        mp.analyze(model, input_shapes=(1, 4), states=states)
+    with pytest.warns(UserWarning, match="starts at zero"):
+        mp.analyze(model, input_shapes={"x": (1, 4), "level": (1, 4)}, states=states)
+
+
+def test_a_state_of_integers_is_refused_before_the_search():
+    class Counted(Tracker):
+        def forward(self, x):
+            self.level += 1
+            return self.dense(x / self.level)
+
+    model = Counted()
+    model.level = model.level.long()
+    with pytest.raises(mp.TargetError, match="integers to the state 'level'"):
+        mp.search(model, torch.randn(4, 30, 4), "c", input_shapes=(1, 4))
