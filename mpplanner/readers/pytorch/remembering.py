@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from mpplanner.simulation.data.binding import Signature
 
 _OWN = frozenset(vars(nn.Module()))
 _DEEPEST = 4  # containers within one another
-_FEWEST_CALLS, _MOST_CALLS = 3, 40
+_FEWEST_CALLS, _MOST_CALLS, _FORESEEN_CALLS = 3, 40, 2**20
 _MOST_WORK, _COPY_WORK, _NODE_WORK = 2 * 10**9, 30, 10**6  # in MACs: all calls, a weight, a node
 
 
@@ -64,20 +63,33 @@ def check_memory(
             if are_same(*pair):
                 continue
         raise _refusal([name for name in changed if name not in states])
-    if steering := _steering_counters(module, lambda: _results(module, signature, arguments)):
+
+    def results(model: nn.Module) -> list[torch.Tensor]:
+        return [*_results(model, signature, arguments), *map(model.get_buffer, states)]
+
+    if steering := list(_steering_counters(module, results)):
         raise _refusal(steering)
 
 
-def _steering_counters(module: nn.Module, call: Callable[[], object]) -> list[str]:
-    """Numbers that still change with each call, and that `forward` tests, as in `n % 100 == 0`."""
-    before, tested = _attributes(module), set[str]()
-    call()
-    numbers = {name: x for name, x in _attributes(module).items() if type(x) in (int, float)}
-    for name in (name for name, x in numbers.items() if x != before.get(name)):
-        setattr(*owner_of(module, name), watched(numbers[name], partial(tested.add, name)))
-    with contextlib.suppress(TypeError, RuntimeError):  # from an op that needs a true integer
-        call()
-    return sorted(tested)
+def _steering_counters(
+    module: nn.Module, call: Callable[[nn.Module], list[torch.Tensor]]
+) -> Iterator[str]:
+    """Numbers that move with each call, and change some later result, as by `n % 100 == 0`."""
+
+    def call_with(name: str, number: float) -> list[torch.Tensor]:
+        setattr(*owner_of(twin := private_copy(module), name), number)
+        return call(twin)
+
+    before = _attributes(module)
+    call(module)
+    for name, now in _attributes(module).items():
+        if {type(now), type(before.get(name))} <= {int, float} and now != before[name]:
+            values, turns = now + (now - before[name]) * np.arange(_FORESEEN_CALLS), set[int]()
+            with contextlib.suppress(TypeError, ValueError, RuntimeError):  # it must be an integer
+                call_with(name, watched(values, turns.add))
+            later = (call_with(name, values[turn].item()) for turn in turns)
+            if not all(are_same(call_with(name, now), each) for each in later):
+                yield name
 
 
 def _refusal(names: Sequence[str]) -> ModelError:

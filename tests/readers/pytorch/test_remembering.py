@@ -230,3 +230,10 @@ def test_a_state_of_integers_is_refused_before_the_search():
     model.level = model.level.long()
     with pytest.raises(mp.TargetError, match="integers to the state 'level'"):
         mp.search(model, torch.randn(4, 30, 4), "c", input_shapes=(1, 4))
+
+
+def test_a_count_that_steers_no_result_is_no_memory():
+    warmed_up, logging = Tracker(lambda n: n < 100), Tracker(lambda n: n % 100 == 0 and print(n))
+    warmed_up.calls = 5000
+    for model in (warmed_up, logging):
+        assert mp.analyze(model, input_shapes=(1, 4)).macs == 12
