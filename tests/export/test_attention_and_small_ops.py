@@ -160,3 +160,16 @@ def test_a_long_running_sum_takes_little_ram():
     model = Net(lambda m, x: x.cumsum(1), (500, 3))
     used = mp.analyze(model, input_shapes=(1, 500, 3), tpc="c").resource_utilization
     assert used.activation_memory < 3 * 4 * 1500
+
+
+@pytest.mark.parametrize(("target", "name"), ENDS)
+def test_a_learned_ceiling_and_a_cosine(target, name, tmp_path):
+    def forward(m, x):
+        features = m.dense(x).clamp(m.ceiling * 0, m.ceiling)
+        return F.cosine_similarity(features[:, None], ramp(1, 5, 16), dim=-1)
+
+    model, x = Net(forward, (16,), dense=nn.Linear(16, 16)), torch.rand(128, 16) * 4 - 2
+    model.ceiling = nn.Parameter(torch.tensor(0.7))
+    plan = mp.search(model, x, target, config=FAST)
+    plan.export(tmp_path / name)
+    assert error_on_device(plan, x, model(x).detach()) < 0.06

@@ -306,10 +306,15 @@ def _logical(use: _Use) -> Attrs:
 
 
 def _clip(use: _Use) -> Attrs:
-    low, high = clip_bounds(use.call.arguments)
+    low, high = map(_plain_bound, clip_bounds(use.call.arguments))
     if isinstance(low, Value) or isinstance(high, Value):
         return _VARIANT
     return {"bounds": (-math.inf if low is None else low, math.inf if high is None else high)}
+
+
+def _plain_bound(bound: Any) -> Any:
+    is_number = isinstance(bound, Value) and bound.is_constant and not bound.shape
+    return bound.data.item() if is_number and not bound.data.is_meta else bound
 
 
 def _elu(use: _Use) -> Attrs:
