@@ -309,3 +309,50 @@ def test_as_many_subjects_as_classes_are_not_taken_for_them(tmp_path, place):
     assert "--classes" in read(tmp_path, (1, 2)).labels.cause
     found = pairs(read(tmp_path, (1, 2), classes="idle,walk"))
     assert found == [([0, 0], 0), ([0, 1], 0), ([1, 0], 1), ([1, 1], 1)]
+
+
+BOOT = "rst:0x1 (POWERON),boot:0x13\nclk_drv:0x00,q_drv:0x00,d_drv:0x00,hd_drv:0x00\n"
+
+
+@pytest.mark.parametrize(
+    ("above", "row", "between"),
+    [
+        ("", "12:00:00.010 -> {},{}", ""),
+        ("", "12:00:00.010 > {}, {}", ""),
+        ("", "I (120) imu: {},{}", ""),
+        ("", "{},{};", ""),
+        (BOOT, "{},{}", ""),
+        ("Found the sensor\n", "{} {}", ""),
+        ("# rate: 100 Hz\n", "{},{}", "# button pressed\n"),
+        ("t,ax,ay\n", "0,{},{}", "#0,99,99\n"),
+        (".5\n", "{},{}", ""),
+    ],
+)
+def test_a_serial_capture_gives_the_clean_samples(tmp_path, above, row, between):
+    values = np.arange(16).reshape(8, 2) * 7 % 5 + 0.5
+    rows = [row.format(*each) + "\n" for each in values]
+    (path := tmp_path / "log.txt").write_text("".join([above, *rows[:3], between, *rows[3:]]))
+    found = read(path, (1, 8, 2), columns="ax,ay" if "ax" in above else None)
+    assert pairs(found) == [(values.ravel().tolist(), None)]
+
+
+@pytest.mark.parametrize("title", [BOOT, "# device: nano, rate: 100 Hz\n", "Left,wrist\n"])
+def test_no_line_above_the_header_takes_its_place(tmp_path, title):
+    (path := tmp_path / "log.csv").write_text(f"{title}ay,ax\n1.5,2.5\n3.5,4.5\n")
+    assert pairs(read(path, (1, 2, 2), columns="ax,ay")) == [([2.5, 1.5, 4.5, 3.5], None)]
+
+
+def test_values_that_carry_their_names_are_refused_as_such(tmp_path):
+    (path := tmp_path / "log.txt").write_text("ax:1.5,ay:-2\n" * 4)
+    with pytest.raises(DataError, match="each value carries its name"):
+        read(path, (1, 2, 2))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ""])
+def test_a_label_tables_row_numbers_name_no_files(tmp_path, suffix):
+    (folder := tmp_path / "logs").mkdir()
+    for number in range(3):
+        (folder / f"{number}.csv").write_text(f"a,b\n{number},5\n")
+    table = f",file,label\n0,2{suffix},1\n1,0{suffix},0\n2,1{suffix},0\n"
+    (labels := tmp_path / "labels.csv").write_text(table)
+    assert pairs(read(folder, (1, 2), labels=labels)) == [([0, 5], 0), ([1, 5], 0), ([2, 5], 1)]

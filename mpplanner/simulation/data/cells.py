@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from mpplanner.errors import DataError
@@ -54,3 +54,12 @@ def decimal_mark(
                 "without thousands separators."
             )
     return "."
+
+
+def axis_orders(names: Sequence[str]) -> list[list[str]]:
+    """The x, y and z, in their order, of each set of names that differ only in that letter."""
+    axes = defaultdict(list)
+    for name in map(folded, names):
+        for found in re.finditer("[xyz]", name):
+            axes[name[: found.start()], name[found.end() :]].append(found[0])
+    return [order for order in axes.values() if len(set(order)) > 1]

@@ -90,9 +90,15 @@ def _read_labels(
     if not count:
         raise DataError(
             f"{path} names no file of {folder}. Give it a row for each file, with the file's name "
-            "and its label, and check its quotes."
+            "and its label. Check its quotes, and that its paths have no other folders."
         )
-    start = next(i for i, (_, x) in enumerate(lines) if _key(_cell(x, column)) in named)
+    suffixes, keys = (
+        {_key(x.suffix) for x in files} - {""},
+        (_key(_cell(x, column)) for _, x in lines),
+    )
+    start = next(
+        i for i, x in enumerate(keys) if x in named or (" " not in x and x.endswith((*suffixes,)))
+    )
     above, body = [cells for _, cells in lines[:start]], lines[start:]
     header, wanted = _label_columns(path, above, body, column, columns)
     width = len(header or body[0][1])
@@ -146,10 +152,18 @@ def _lines(text: str, separator: str) -> list[Line]:
 
 
 def _naming(lines: list[Line], named: dict[str, list[Path]]) -> tuple[int, int]:
-    """The column that names most files, and how many. Class numbers may equal files' stems."""
+    """The column that names the files, and how many. Numbers of rows or of classes may equal
+    files' stems, so whole names count first, and a column that only numbers the rows last."""
     found = {(i, x) for _, row in lines if row[1:] for i, x in enumerate(row) if _key(x) in named}
     counts = Counter(column for column, _ in sorted(found))
-    return counts.most_common(1)[0] if counts else (0, 0)
+    whole = {i for i, x in found if _key(x).endswith(_key(named[_key(x)][0].name))}
+
+    def merit(column: int) -> tuple[bool, int, bool]:
+        is_index = folded(_cell(lines[0][1], column)) in ("", "#", "id", "index")
+        return column in whole, counts[column], not is_index
+
+    column = max(counts, key=merit, default=0)
+    return column, counts[column]
 
 
 def _label_columns(

@@ -53,7 +53,9 @@ def sound_blocks(path: Path, window: WindowShape, dtype: str) -> Iterator[Rows]:
                 "Convert it, or remove it."
             )
         if not file.frames:
-            raise DataError(f"{path} holds no sound. Remove it.")
+            raise DataError(
+                f"{path} holds no sound, or its header was never finished. Repair it, or remove it."
+            )
         if file.frames < window.rows and _CUT_OFF.search(file.extra_info):
             raise DataError(f"{path} is cut off: it ends before its header says. Remove it.")
         for block in file.blocks(_BLOCK_FRAMES, dtype="float32", always_2d=True):

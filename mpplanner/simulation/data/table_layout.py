@@ -14,7 +14,14 @@ import numpy as np
 
 from mpplanner._util import bounds
 from mpplanner.errors import DataError
-from mpplanner.simulation.data.cells import LABEL_NAMES, LIKE_NUMBER, decimal_mark, folded
+from mpplanner.simulation.data import serial_logs
+from mpplanner.simulation.data.cells import (
+    LABEL_NAMES,
+    LIKE_NUMBER,
+    axis_orders,
+    decimal_mark,
+    folded,
+)
 from mpplanner.simulation.data.decoding import OR_WINDOWS_1252, open_text
 
 SPACES = " "  # as a separator, any run of blanks
@@ -32,6 +39,7 @@ _LIKE_TIME_NAME = re.compile(
 _COMMENT_SIGNS = ("#", "%", "//")  # as NumPy and MATLAB begin a header
 _COMMENT = re.compile(rf"^({'|'.join(_COMMENT_SIGNS)})\s*(?=[^\W\d])")
 _UNIT = re.compile(r"\(.*\)|\[.*\]")
+_SETTING = re.compile(r":\s|:0x|=")  # as in a line about the device
 _STEADY_ROWS = 16
 
 ColumnKind = Literal["number", "time", "text", "empty"]
@@ -48,6 +56,7 @@ class TableLayout:
     rows: Sequence[Row]  # the first of those with values, all as long as `kinds`
     cells: int  # in most rows
     units: Mapping[int, str]  # by column, from a row below the header
+    ignored: tuple[str, ...]  # patterns of what is taken out of the rows' text
 
     def name(self, column: int) -> str:
         return (self.header and self.header[column]) or f"column {column + 1}"
@@ -95,6 +104,9 @@ def read_line(stream: TextIO, path: Path) -> str:
 def read_layout(path: Path, decimal: str | None = None) -> TableLayout:
     bounds.FILE_BYTES.check(path.stat().st_size, path, DataError)
     lines = _first_lines(path)
+    wrapping, comments = serial_logs.wrapping(lines), serial_logs.comments(lines)
+    lines = [serial_logs.without(wrapping, line) for line in lines]
+    serial_logs.refuse_named_values(path, lines)
     separator, rows = _split(path, lines, decimal)
     numeric = [row for row in rows if any(map(LIKE_NUMBER.fullmatch, row))]
     if not numeric:
@@ -106,10 +118,16 @@ def read_layout(path: Path, decimal: str | None = None) -> TableLayout:
     kinds = [_kind([row[column] for row in typical]) for column in range(filled)]
     rows = [_as_names(row, filled, separator) for row in rows]
     start, at = _start(rows, kinds, separator)
+    if _is_title(path, separator, rows[:start], None if at is None else rows[at], typical):
+        at = None
     header, cells = None if at is None else rows[at], _commonest([len(row) for row in typical])
     width = max(len(header or ()), cells)
-    body = [(row + [""] * width)[:width] for row in rows[start:] if any(row) and row != header]
-    _check_header_is_whole(path, separator, rows[:start], header, typical)
+    kept = (
+        x
+        for x, line in zip(rows[start:], lines[start:], strict=True)
+        if serial_logs.without(comments, line)
+    )
+    body = [(row + [""] * width)[:width] for row in kept if any(row) and row != header]
     kinds += [_kind([row[column] for row in body]) for column in range(filled, width)]
     names = None if header is None else tuple((header + [""] * width)[:width])
     for column in range(width):
@@ -117,7 +135,9 @@ def read_layout(path: Path, decimal: str | None = None) -> TableLayout:
             kinds[column] = "time"
     below = rows[start - 1] if at is not None and at + 1 < start else ()
     units = {i: x for i, x in enumerate(below) if re.fullmatch(r"\D{1,8}\d?\W?", x)}
-    return TableLayout(path, separator, start, names, tuple(kinds), body, cells, units)
+    return TableLayout(
+        path, separator, start, names, tuple(kinds), body, cells, units, wrapping + comments
+    )
 
 
 def _as_names(row: Row, cells: int, separator: str) -> Row:
@@ -210,23 +230,45 @@ def _start(rows: list[Row], kinds: list[ColumnKind], separator: str) -> tuple[in
     wide = [
         i for i in wide if 2 * _distinct(rows[i]) > len(kinds) or _filled(rows[i]) >= len(kinds)
     ]
+    wide = [i for i in wide if _has_known_names(rows[i]) or not _SETTING.search(rows[i][0])]
     if not wide:  # rows that lack a value are still rows
         partial = (i for i in range(first) if len(rows[i]) >= len(kinds) and values_in(rows[i]))
         return next(partial, first), None
     gap = max((i for i in range(wide[-1]) if not any(rows[i])), default=-1)
     if separator == SPACES:  # a title's words are cells too
         wide = [i for i in wide if len(rows[i]) == len(kinds)] or wide
-    chosen = max(wide, key=lambda i: (_distinct(rows[i]), i > gap))
+    chosen = max(
+        wide,
+        key=lambda i: (
+            min(_distinct(rows[i]), len(kinds)),
+            _has_known_names(rows[i]),
+            _distinct(rows[i]),
+            i > gap,
+        ),
+    )
     return max(i for i in words if i >= chosen) + 1, chosen
 
 
-def _check_header_is_whole(
+def _has_known_names(row: Row) -> bool:
+    is_known = (folded(x) in LABEL_NAMES or _TIME_NAME.fullmatch(_plain(x)) for x in row)
+    return any(is_known) or bool(axis_orders(row))
+
+
+def _is_title(
     path: Path, separator: str, above: list[Row], header: Row | None, typical: list[Row]
-) -> None:
-    """Between commas, a decimal comma makes two cells of one."""
+) -> bool:
+    """Whether the line is no header. Raises for one that is, and has too few or too many names.
+
+    Between commas, a decimal comma makes two cells of one.
+    """
     names = header or (above[-1] if above else [])
     cells = _filled(typical[0])
     is_split = separator == "," and not any("." in cell for row in typical for cell in row)
+    is_whole = len(names) == cells or (len(names) > cells and separator != SPACES)
+    if all(map(LIKE_NUMBER.fullmatch, names)) and not header:  # a capture begins within a row
+        return True
+    if not (is_whole or is_split or _has_known_names(names)):
+        return True
     if any(names) and len(names) < cells and (len(names) > 1 or (is_split and cells == 2)):
         raise DataError(
             f"The header of {path} has {len(names)} name(s), but its rows have {cells} cells. "
@@ -238,6 +280,7 @@ def _check_header_is_whole(
             f"The header of {path} has {len(header)} words, but its rows have {cells} cells. "
             "Write each name without blanks, or remove that line if it is a title."
         )
+    return False
 
 
 def _is_time(column: int, names: tuple[str, ...] | None, rows: list[Row]) -> bool:

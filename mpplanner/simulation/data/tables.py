@@ -6,7 +6,6 @@ import csv
 import io
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,8 @@ import pandas as pd
 
 from mpplanner._util import bounds
 from mpplanner.errors import DataError
-from mpplanner.simulation.data.cells import LABEL_NAMES, TOTALS, folded
+from mpplanner.simulation.data import serial_logs
+from mpplanner.simulation.data.cells import LABEL_NAMES, TOTALS, axis_orders, folded
 from mpplanner.simulation.data.label_cells import class_name
 from mpplanner.simulation.data.table_layout import (
     SPACES,
@@ -147,6 +147,7 @@ class NumberTable:
 
     def _parsed(self, line: int, text: str) -> Rows:
         text = text.replace("\0", "\ufffd").replace("\u2212", "-")  # pandas ends a cell at a NUL
+        text = serial_logs.without(self.layout.ignored, text)
         try:
             frame = self._frame(line, text, float)
             values = frame[list(self.inputs)].to_numpy(np.float32)
@@ -279,13 +280,9 @@ def _holding(layout: TableLayout, classes: Sequence[str]) -> list[int]:
 
 def _check_order(path: Path, names: Sequence[str]) -> None:
     """A model does not know its inputs' names, so only an unusual order can be noticed."""
-    axes = defaultdict(list)
-    for name in map(folded, names):
-        for found in re.finditer("[xyz]", name):
-            axes[name[: found.start()], name[found.end() :]].append(found[0])
     numbers = [int(x[1]) for name in names if (x := re.fullmatch(r"\D+(\d+)", name))]
     falls = len(numbers) == len(names) > 1 and all(np.diff(numbers) == -1)
-    if falls or any(len(order) > 1 and order != sorted(order) for order in axes.values()):
+    if falls or any(order != sorted(order) for order in axis_orders(names)):
         raise DataError(
             f"{path} has its columns in an unusual order: {_listed(names)}. Give --columns, in "
             "the order that the model takes them."
