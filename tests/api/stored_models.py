@@ -21,3 +21,9 @@ def pad():
         return m.head(m.stem(F.pad(x, (0, 1, 0, 1))).relu().flatten(1))
 
     return Net(forward, (2, 6, 6), stem=nn.Conv2d(2, 4, 3, 2), head=nn.Linear(36, 3))
+
+
+def closure():
+    model = Net(lambda m, x: m.head(m.body(x)), (4,), dense=nn.Linear(4, 6), head=nn.Linear(6, 3))
+    model.body = lambda x: model.dense(x).relu()
+    return model

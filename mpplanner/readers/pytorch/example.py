@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -32,12 +32,15 @@ class Example:
     outputs: tuple[str, ...] = ()  # where the model is cut
     # Of a module that a call changes in any way, the buffers that it replaces.
     assigned: tuple[str, ...] | None = None
+    # False in a plan file without it, whose graph took what hooks and lambdas name for constants.
+    binds_closures: bool = True
 
     def to_json(self) -> Any:
         return {
             "arguments": _encode(self.arguments),
             "input_axes": dict(self.input_axes),
             "output_axes": self.output_axes,
+            "binds_closures": self.binds_closures,
             **({"outputs": list(self.outputs)} if self.outputs else {}),
             **({} if self.assigned is None else {"assigned": list(self.assigned)}),
         }
@@ -48,7 +51,8 @@ class Example:
             raise ModelError("It was an ONNX or TFLite model, and this is PyTorch: pass that file.")
         arguments, axes = _decode(data["arguments"], device), data["output_axes"]
         assigned = tuple(data["assigned"]) if "assigned" in data else None
-        return cls(arguments, data["input_axes"], axes and tuple(axes), assigned=assigned)
+        sample = cls(arguments, data["input_axes"], axes and tuple(axes), assigned=assigned)
+        return replace(sample, binds_closures=data.get("binds_closures", False))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -131,6 +132,8 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
             sample = replace(sample, assigned=tuple(assigned))
     else:
         sample = Example.from_json(example, device)
+        if not sample.binds_closures:
+            module = copy.deepcopy(module)  # they act on the first copy, and never on the user's
         if sample.assigned is not None:  # its caches are filled, as they were by the prober
             ModuleProber(module, signature, "").result(sample.arguments)
             fresh = private_copy(original)
