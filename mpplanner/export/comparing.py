@@ -26,7 +26,13 @@ _MOST_CHANGED_INDICES = 0.25
 
 
 def samples_of(request: ExportRequest) -> Stacks:
-    return _made_up(request) if request.samples is None else request.samples
+    if request.samples is not None:
+        return request.samples
+    samples = _made_up(request, is_positive=False)
+    with torch.no_grad():
+        results = _simulated(request, request.quantization, samples).values()
+    is_outside = any(result.isnan().any() for result in results)  # as of a logarithm's domain
+    return _made_up(request, is_positive=True) if is_outside else samples
 
 
 class Reference:
@@ -124,7 +130,7 @@ def joined(parts: Sequence[Stacks]) -> dict[str, torch.Tensor]:
     return {name: torch.cat([batch[name] for batch in parts]) for name in parts[0]}
 
 
-def _made_up(request: ExportRequest) -> dict[str, torch.Tensor]:
+def _made_up(request: ExportRequest, is_positive: bool) -> dict[str, torch.Tensor]:
     """Noise within each input's grid. Integer inputs are ones, which serve as indices and masks."""
     generator, samples = torch.Generator().manual_seed(0), {}
     for name in request.graph.inputs:
@@ -133,8 +139,10 @@ def _made_up(request: ExportRequest) -> dict[str, torch.Tensor]:
         if not tensor.is_real:
             samples[name] = torch.ones(shape, dtype=getattr(torch, tensor.dtype))
         elif grid is None:
-            samples[name] = torch.randn(shape, generator=generator)
+            noise = torch.randn(shape, generator=generator)
+            samples[name] = noise.abs() if is_positive else noise
         else:
-            codes = torch.randint(grid.lowest, grid.highest + 1, shape, generator=generator)
+            lowest = min(int(grid.zero_point) + 1, grid.highest) if is_positive else grid.lowest
+            codes = torch.randint(lowest, grid.highest + 1, shape, generator=generator)
             samples[name] = grid.dequantize(codes)
     return samples

@@ -16,9 +16,14 @@ from mpplanner.device.tflite import schema, tables
 from mpplanner.device.tflite.padding import with_same_or_valid_windows
 from mpplanner.device.tflite.variables import with_variable_tensors
 
+_LOGARITHMS = {"log2": 1 / math.log(2), "log10": 1 / math.log(10), "log1p": 1.0}
+_TINY = 1e-30
+
 
 def _function(builder: GraphLowering) -> None:
     op, data = Pointwise.of(builder, as_tflite=True), builder.data.buffer
+    if builder.widened_by and _by_logarithm(builder, op):
+        return None
     if not op.function.tflite or not op.function.tflite_implies.items() <= op.attributes.items():
         return tables.look_up(builder, op)
     if (16 if builder.widened_by else 8) not in op.function.tflite_bits:
@@ -27,6 +32,24 @@ def _function(builder: GraphLowering) -> None:
         real = builder.apply(op, builder.apply(Quantize(), data, is_float=True), is_float=True)
         return builder.finish_in_order(builder.apply(Quantize(), real))
     builder.finish_in_order(in_fixed_range(builder, op, data, op.function.tflite_range))
+
+
+def _by_logarithm(builder: GraphLowering, op: Pointwise) -> bool:
+    """Whether it bends too sharply near zero for a table's straight pieces, and went by float."""
+    name, floats = op.function.name, in_float.Floats(builder)
+    power = 1 if op.attributes.get("reversed") else op.attributes.get("scalar", 1)
+    is_steep_power = name == "pow" and power < 1 and (power % 1 or not power % 2)
+    if name not in _LOGARITHMS and not is_steep_power:
+        return False
+    data = floats.view(builder.node.inputs[0])
+    if name == "log1p":
+        data = floats.arithmetic("add", data, 1)
+    elif is_steep_power and not power % 2:
+        data, power = floats.arithmetic("mul", data, data), power / 2
+    logarithm = floats.function("log", floats.arithmetic("maximum", data, _TINY))
+    result = floats.arithmetic("mul", logarithm, _LOGARITHMS.get(name, power))
+    floats.finish(floats.function("exp", result) if is_steep_power else result, may_overflow=True)
+    return True
 
 
 def _relu6(builder: GraphLowering) -> None:
