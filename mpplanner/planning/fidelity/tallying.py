@@ -131,8 +131,13 @@ class HeadTally:
         return math.sqrt(float(worst)), agreement, is_damaged
 
     def _has_lost_answers(self, model: int) -> bool:
-        """Classes compete, so their probabilities count together, and rare ones for little."""
-        has_changed = float(np.mean(self._same[model])) < _SOUND_AGREEMENT
+        """Classes compete, so their probabilities count together, and rare ones for little.
+
+        Where one class has most answers, always giving it would agree too, so fewer may change.
+        """
+        others = 1 - np.bincount(self._exact_answers).max() / len(self._exact_answers)
+        allowed = (1 - _SOUND_AGREEMENT) * (min(1, 2 * others) or 1)
+        has_changed = float(np.mean(self._same[model])) < 1 - allowed
         return has_changed and self._shares.pooled(model) >= _DAMAGING_SHARES
 
     def _views(self, stacks: Values) -> list[tuple[_Errors, torch.Tensor]]:

@@ -9,6 +9,8 @@ from torch import nn
 import mpplanner as mp
 from mpplanner.planning.context import start_search
 from mpplanner.planning.fidelity.measuring import HeldOut, measure
+from mpplanner.planning.fidelity.objective import find_heads
+from mpplanner.planning.fidelity.tallying import HeadTally
 from mpplanner.simulation.data.feed import Feed
 from tests.planning.fidelity import models
 from tests.planning.fidelity.models import AT_8_BITS, NEW_ROWS, ROWS, errors
@@ -165,3 +167,15 @@ def test_each_output_has_its_own_error():
     fidelity = mp.search(model, ROWS, rules=AT_8_BITS).fidelity
     (_, sound), (name, drowned) = fidelity.outputs.items()
     assert sound < 0.05 and drowned > 0.9 and fidelity.damaged == [name]
+
+
+@pytest.mark.parametrize(("lost", "is_damaged"), [(0, False), (2, False), (20, True)])
+def test_a_rare_class_is_not_lost_behind_the_common_one(lost, is_damaged):
+    graph = mp.prepare(nn.Linear(2, 2), input_shapes=(1, 2)).source.graph
+    (head,) = find_heads(graph, "kl")
+    exact = torch.tensor([[[-5.0, 5]]] * 40 + [[[5.0, -5]]] * 960)
+    changed = torch.cat([-exact[:lost], exact[lost:]])
+    tally = HeadTally(graph, head, 1)
+    tally.add_exact({head.tensor: exact})
+    tally.add(0, {head.tensor: changed})
+    assert (tally.result(0).agreement > 0.97, tally.result(0).is_damaged) == (True, is_damaged)
