@@ -11,7 +11,7 @@ from mpplanner.device.binding import PlanValues, bind
 from mpplanner.device.c.backend import C
 from mpplanner.device.lowering import lower
 from mpplanner.device.program import BoundProgram, DeviceProgram, Refusal
-from mpplanner.device.tensors import Activation, Bias
+from mpplanner.device.tensors import Activation, Bias, WeightOperand
 from mpplanner.device.tflite.backend import TFLITE
 from mpplanner.device.tflite.schema import FORMAT
 from mpplanner.errors import first_few
@@ -95,9 +95,14 @@ def _lowered(candidates: Candidates, backend: Backend, variant: Variant) -> Devi
         for c in choices
         if c.name not in program.operands
     )
+    unrounded = (
+        Refusal(graph.consumers[x.source][0], "the target leaves its weights in float")
+        for x in program.operands.values()
+        if isinstance(x, WeightOperand) and not x.is_gain and x.source not in candidates.choice_of
+    )
     if program.refusals:
         return program
-    return replace(_with_shared_biases(program, candidates), refusals=tuple(rescaled))
+    return replace(_with_shared_biases(program, candidates), refusals=(*rescaled, *unrounded))
 
 
 def _with_shared_biases(program: DeviceProgram, candidates: Candidates) -> DeviceProgram:

@@ -187,9 +187,19 @@ def _read_with_bases(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         )
     data.setdefault("name", path.stem)
     if "extends" not in data:
-        return data
+        return data if "kernel_limits" in data else with_kernel_limits(data)
     inherited = _read(str(data.pop("extends")), path.parent, (*children, path.resolve()))
     return _merge(_merge(inherited, _implied_by_core(inherited, data)), data)
+
+
+def with_kernel_limits(data: dict[str, Any]) -> dict[str, Any]:
+    """A whole copy of a CMSIS-NN target may lack the list of what those kernels get wrong."""
+    match data:
+        case {"sources": {"scratch": str(source)}} if "CMSIS-NN" in source:
+            board = _read("tflm", Path(), ())
+            known = {key: board[key] for key in ("kernel_limits", "constants")}
+            return _merge(known, {key: x for key, x in data.items() if key != "kernel_limits"})
+    return data
 
 
 def _implied_by_core(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -173,3 +173,28 @@ def test_a_learned_ceiling_and_a_cosine(target, name, tmp_path):
     plan = mp.search(model, x, target, config=FAST)
     plan.export(tmp_path / name)
     assert error_on_device(plan, x, model(x).detach()) < 0.06
+
+
+@pytest.mark.parametrize(("target", "name"), ENDS)
+def test_steep_functions_at_16_bits_from_a_saved_plan_too(target, name, tmp_path):
+    def forward(m, x):
+        return torch.cat([x.log10(), x.log2(), (1000 * x).log1p(), x**0.3, (x + 0.1) ** -2 / 20], 1)
+
+    model, x = Net(forward, (8,)), 10 ** (-3 * torch.rand(128, 8))
+    plan = mp.search(model, x, target, rules=[mp.Rule("*", activation_bits=16)], config=FAST)
+    assert error_on_device(plan, x, model(x)) < 0.01
+    mp.load_plan(plan.save(tmp_path / "plan"), model).export(tmp_path / name)
+
+
+def test_an_embedding_is_refused_for_the_ethos_u():
+    model = nn.Sequential(nn.Embedding(20, 8), nn.Flatten(), nn.Linear(32, 3))
+    with pytest.raises(mp.TargetError, match="embedding"):
+        mp.search(model, torch.randint(20, (32, 4)), "ethos-u55")
+
+
+def test_a_leading_batch_norm_is_planned_for_the_ethos_u():
+    mean, spread = torch.tensor([[1013.0, 22, 45, 400], [6, 5, 10, 150]])
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 2))
+    model[0].running_mean, model[0].running_var = mean, spread**2
+    plan = mp.search(model, torch.randn(600, 4) * spread + mean, "ethos-u55")
+    assert max(plan.fidelity.outputs.values()) < 0.4

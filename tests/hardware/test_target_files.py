@@ -132,3 +132,12 @@ def test_flags_set_the_devices_memories(capsys, shared_data):
     ):
         code, text = run(capsys, *size, *flags)
         assert code == 2 and message in text
+
+
+def test_a_whole_copy_without_kernel_limits_gets_those_of_cmsis_nn(tmp_path):
+    board = mp.load_tpc("stm32f746")
+    data = board.model_dump(mode="json", exclude={"kernel_limits"})
+    (path := tmp_path / "copy.json").write_text(json.dumps(data))
+    assert mp.load_tpc(path) == board
+    path.write_text(json.dumps(data | {"kernel_limits": {}}))
+    assert not mp.load_tpc(path).kernel_limits

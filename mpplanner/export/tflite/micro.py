@@ -16,13 +16,12 @@ from mpplanner.errors import ExportError, FailedCheckError, first_few
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import sizing
 from mpplanner.graph.model import Kind
-from mpplanner.hardware.loading import load_tpc
+from mpplanner.hardware.loading import load_tpc, validate, with_kernel_limits
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import from_bytes
 from mpplanner.resources.unsupported_ops import miscomputed_ops
 
 HOST = "tflm-host"  # the target that describes the package
-_BOARD = "tflm"
 _SAMPLES = 2  # the integer reference has run them all
 _SPARE_ARENA = 2**16
 
@@ -78,13 +77,9 @@ def check_kernels(data: bytes, tpc: TargetPlatformCapabilities) -> None:
     A saved plan holds its own copy of its target, which may not state the limits of CMSIS-NN.
     """
     advice = "Replace those ops, or allow them other widths."
-    if not tpc.kernel_limits and "CMSIS-NN" in tpc.sources.get("scratch", ""):
-        board, advice = load_tpc(_BOARD), "Search again, and export the new plan."
-        stated = {
-            "kernel_limits": board.kernel_limits,
-            "constants": board.constants | tpc.constants,
-        }
-        tpc = tpc.model_copy(update=stated)
+    if not tpc.kernel_limits:
+        advice = "Search again, and export the new plan."
+        tpc = validate(with_kernel_limits(tpc.model_dump(mode="json")), tpc.label)
     if not tpc.kernel_limits:
         return
     if gaps := miscomputed_ops(find_candidates(from_bytes(data, "model").graph, tpc), advise=False):

@@ -91,7 +91,14 @@ def check_feasibility(
         raise UndecidedError(
             f"No plan was found for {stated}, though one may exist. Raise time_limit or a budget."
         )
-    trades = " ".join(_trade(stages[-1], x, limits, own, clock) for x, own in pairs)
+    beside = {
+        x: list(_least_beside(stages[-1], x, [y for y in limits if y is not x], clock))
+        for x, _ in pairs
+    }
+    for widths in chain(*beside.values()):  # the rows may have overstated one limit for them
+        if keeps(candidates, limits, widths):
+            return Feasibility(stages[-1], widths, meter)
+    trades = " ".join(_trade(x, limits, own, beside[x]) for x, own in pairs)
     if not proved:
         raise UndecidedError(f"No plan was found for {stated}, though one may exist. {trades}")
     raise InfeasibleBudgetError(
@@ -292,12 +299,8 @@ def _least_beside(
             yield part.widths(found)
 
 
-def _trade(
-    stage: Formulation, limit: Limit, limits: Sequence[Limit], lowest: Widths, clock: Clock
-) -> str:
+def _trade(limit: Limit, limits: Sequence[Limit], lowest: Widths, tried: Sequence[Widths]) -> str:
     """How far `limit` has to rise for the others to hold."""
-    others = [other for other in limits if other is not limit]
-    tried = _least_beside(stage, limit, others, clock)
     raised = [x for w in tried for x in first_that_fits(limits, [limit], [w]).values()]
     alone = limit.meter.within({limit.metric: 0}) if has_peak(limit.metric) else limit.meter
     least = min(limit.used(lowest), alone.measure(lowest).amount(limit.metric))

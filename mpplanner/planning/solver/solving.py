@@ -152,7 +152,8 @@ class Solver:
         widths, candidates = self.fallback_widths, self.formulation.candidates
 
         def gain_per_bit(name: str, bits: float) -> float:
-            more = candidates.graph.tensors[name].elements * (bits - widths[name])
+            tensor = candidates.graph.tensors.get(name)  # a device's graph may have renamed it
+            more = (tensor.elements if tensor else 1) * (bits - widths[name])
             return (scores[name][widths[name]] - scores[name][bits]) / max(1, more)
 
         variables, base = self.formulation.variables, candidates.base_widths

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from mpplanner.errors import DataError
 from mpplanner.readers.onnx.editing import bodies, dtype_of, is_float, is_op, name_of
+from mpplanner.readers.onnx.loading import HAS_DEFAULT
 from mpplanner.readers.source import UNPLANNED, Request
 from mpplanner.simulation.data.binding import Batch, Signature, to_numpy
 
@@ -27,6 +28,13 @@ def selectors(graph: ir.Graph) -> list[str]:
             node.meta[SELECTED] = True
             names |= dict.fromkeys(map(name_of, sources))
     return list(names)
+
+
+def defaulted(graph: ir.Graph) -> list[str]:
+    """The flags and whole numbers that have a default, which the data may override."""
+    found = (x for x in graph.initializers.values() if x.meta.get(HAS_DEFAULT))
+    has_branches = any(map(_holds_layers, graph.all_nodes()))
+    return [name_of(x) for x in found if has_branches and _is_one_integer(x)]
 
 
 def with_optional(request: Request, names: Sequence[str]) -> Request:
@@ -51,8 +59,9 @@ def given_values(batch: Batch | None, names: Sequence[str]) -> dict[str, int]:
 
 
 def fix(graph: ir.Graph, values: Mapping[str, int]) -> None:
-    for value in [value for value in graph.inputs if name_of(value) in values]:
-        graph.inputs.remove(value)
+    for value in [x for x in (*graph.inputs, *graph.initializers.values()) if name_of(x) in values]:
+        if value.is_graph_input():
+            graph.inputs.remove(value)
         value.shape = ir.Shape([1] * len(value.shape or ()))
         array = np.full(value.shape.numpy(), values[name_of(value)], dtype_of(value).numpy())
         value.const_value = ir.Tensor(array)

@@ -20,6 +20,8 @@ from mpplanner.readers.onnx.facts import SMALL
 
 _OLDEST_OPSET = 7
 
+HAS_DEFAULT = "has_default"  # marks an input that is read as the initializer behind it
+
 
 def load(source: Path | onnx.ModelProto) -> ir.Model:
     """The model with its functions inlined, its nodes sorted and its unused parts gone."""
@@ -41,6 +43,8 @@ def load(source: Path | onnx.ModelProto) -> ir.Model:
         for body in model.graph.subgraphs():
             body.opset_imports.update(model.opset_imports)
         model.graph.sort()
+        for value in model.graph.inputs:
+            value.meta[HAS_DEFAULT] = value.is_initializer()
         common.RemoveInitializersFromInputsPass()(model)
         common.RemoveUnusedNodesPass()(model)
     except (ValueError, TypeError, RuntimeError, KeyError) as error:

@@ -113,9 +113,10 @@ def read(
     request = branches.with_optional(request, selectors)
     resolved = inputs.resolve(loaded.graph, request)
     fixed = {} if example is None else example.get("fixed", {})
-    if selectors and example is None:
-        first = request.first_batch(inputs.signature_of(loaded.graph))
-        fixed = branches.given_values(first, selectors)
+    optional, signature = branches.defaulted(loaded.graph), inputs.signature_of(loaded.graph)
+    if (selectors or optional) and example is None:
+        first = request.first_batch(replace(signature, names=(*signature.names, *optional)))
+        fixed = branches.given_values(first, [*selectors, *optional])
     name = model.stem if isinstance(model, Path) else model.graph.name or "model"
     try:
         return _settled(model, loaded, resolved, name, keeps_conversions, selectors, fixed)

@@ -6,6 +6,7 @@ import onnx
 import pytest
 import torch
 
+import mpplanner as mp
 from mpplanner.errors import ModelError
 from mpplanner.graph import ops
 from mpplanner.graph.model import Kind, Stored
@@ -366,3 +367,17 @@ def test_the_runtimes_own_gelu_is_costed():
     source = source_of(model)
     assert op_names(source.graph) == ["gelu"]
     assert_computes_the_same(model, source)
+
+
+@pytest.mark.parametrize(("given", "factor"), [({}, 2), ({"c": np.array(False)}, -3)])
+def test_the_data_overrides_the_default_of_a_flag(given, factor, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 17]> net (float[1,1] x, bool c) => (float[1,1] y)
+        <bool c = {1}, float[1,1] a = {2}, float[1,1] b = {-3}> {
+            y = If(c) <then_branch = t () => (float[1,1] p) { p = MatMul(x, a) },
+                       else_branch = e () => (float[1,1] q) { q = MatMul(x, b) }>
+        }""")
+    x = np.linspace(-1, 1, 64, dtype=np.float32)[:, None]
+    plan = mp.search(model, {"x": x, **given})
+    loaded = mp.load_plan(plan.save(tmp_path / "plan"), model)
+    assert np.allclose(loaded.apply()(x).detach(), factor * x, atol=0.1)
