@@ -356,3 +356,8 @@ def test_a_label_tables_row_numbers_name_no_files(tmp_path, suffix):
     table = f",file,label\n0,2{suffix},1\n1,0{suffix},0\n2,1{suffix},0\n"
     (labels := tmp_path / "labels.csv").write_text(table)
     assert pairs(read(folder, (1, 2), labels=labels)) == [([0, 5], 0), ([1, 5], 0), ([2, 5], 1)]
+
+
+def test_one_column_with_decimal_commas_may_end_in_a_semicolon(tmp_path):
+    (path := tmp_path / "log.csv").write_text("x;\n1,5;\n2,5;\n3,5;\n4,5;\n")
+    assert pairs(read(path, (1, 4, 1))) == [([1.5, 2.5, 3.5, 4.5], None)]

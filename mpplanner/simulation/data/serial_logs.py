@@ -18,7 +18,8 @@ _NAMED = re.compile(r"\b[A-Za-z]\w*(?::|\s?=\s?)[-+]?\d[\d.]*")
 def wrapping(lines: Sequence[str]) -> tuple[str, ...]:
     """Patterns for what most lines have beside their cells."""
     usual = _usual(lines)
-    is_ended = all("," in x and x.count(";") == 1 for x in usual)
+    # A lone comma, with no point beside it, may be the decimal mark of a single column.
+    is_ended = all(x.count(";") == 1 and x.count(",") > ("." not in x) for x in usual)
     patterns = (_PREFIX, *[_TERMINATOR] * is_ended)
     return tuple(x for x in patterns if 2 * sum(bool(re.search(x, y)) for y in usual) > len(usual))
 
