@@ -113,6 +113,10 @@ class Graph:
     tied: tuple[tuple[str, ...], ...] = ()
 
     @cached_property
+    def has_state(self) -> bool:
+        return any(tensor.kind is Kind.STATE for tensor in self.tensors.values())
+
+    @cached_property
     def entering(self) -> tuple[str, ...]:
         """What a call starts with: the inputs, then the state."""
         return (*self.inputs, *self.states.values())

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _HUGE = 1e30  # stands for infinity in a mask, so that sums and products of it are numbers
 _HIDING = -1e9  # a score that is added to this leaves no trace
 _SOFTMAX_DEPTH = 16  # below the largest score of a row; a lower one gets no attention
-_TINY = 1e-30
+TINY = 1e-30
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Floats:
     def of(self, operand: str | float) -> Value:
         builder = self.builder
         if not isinstance(operand, str):
-            return Known((), lambda plan: np.array(operand))
+            return Known.given(np.array(operand))
         if builder.graph.is_constant(operand):
             return Known(builder.shape(operand), lambda plan: plan.real(operand))
         return self.view(operand)
@@ -205,7 +205,7 @@ def statistic(builder: GraphLowering) -> None:
     if p == 2 or node.attrs.get("root"):
         result = floats.function("sqrt", result)
     if node.op == "norm":
-        result = floats.arithmetic("div", data, floats.arithmetic("maximum", result, _TINY))
+        result = floats.arithmetic("div", data, floats.arithmetic("maximum", result, TINY))
     floats.finish(result)
 
 

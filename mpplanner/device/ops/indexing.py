@@ -79,7 +79,7 @@ def argmax(builder: GraphLowering) -> None:
     extreme = floats.reduction("reduce_max" if is_largest else "reduce_min", view, [axis])
     gaps = floats.arithmetic("sub", *((extreme, view) if is_largest else (view, extreme)))
     shape = (view.shape[axis], *[1] * (len(view.shape) - axis - 1))
-    places = Known(shape, lambda plan: np.arange(shape[0]))
+    places = Known.given(np.arange(shape[0]).reshape(shape))
     ranks = floats.arithmetic("add", floats.arithmetic("mul", gaps, sign * _APART), places)
     floats.finish(floats.reduction("reduce_min" if sign > 0 else "reduce_max", ranks, [axis]))
 

@@ -17,7 +17,6 @@ from mpplanner.device.tflite.padding import with_same_or_valid_windows
 from mpplanner.device.tflite.variables import with_variable_tensors
 
 _LOGARITHMS = {"log2": 1 / math.log(2), "log10": 1 / math.log(10), "log1p": 1.0}
-_TINY = 1e-30
 
 
 def _function(builder: GraphLowering) -> None:
@@ -46,7 +45,7 @@ def _by_logarithm(builder: GraphLowering, op: Pointwise) -> bool:
         data = floats.arithmetic("add", data, 1)
     elif is_steep_power and not power % 2:
         data, power = floats.arithmetic("mul", data, data), power / 2
-    logarithm = floats.function("log", floats.arithmetic("maximum", data, _TINY))
+    logarithm = floats.function("log", floats.arithmetic("maximum", data, in_float.TINY))
     result = floats.arithmetic("mul", logarithm, _LOGARITHMS.get(name, power))
     floats.finish(floats.function("exp", result) if is_steep_power else result, may_overflow=True)
     return True

@@ -15,7 +15,6 @@ from mpplanner.device.candidates import find_candidates
 from mpplanner.errors import ExportError, FailedCheckError, first_few
 from mpplanner.export import NOT_WRITTEN
 from mpplanner.export.tflite import sizing
-from mpplanner.graph.model import Kind
 from mpplanner.hardware.loading import load_tpc, validate, with_kernel_limits
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import from_bytes
@@ -64,7 +63,7 @@ def run(data: bytes, inputs: Sequence[np.ndarray], outputs: int, arena: int) -> 
 
 
 def has_state(data: bytes) -> bool:
-    return any(x.kind is Kind.STATE for x in from_bytes(data, "model").graph.tensors.values())
+    return from_bytes(data, "model").graph.has_state
 
 
 def ample_arena(data: bytes) -> int:

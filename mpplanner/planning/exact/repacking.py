@@ -15,7 +15,6 @@ from mpplanner.device.tflite.flatbuffer import MalformedError, decode
 from mpplanner.device.tflite.serializing import offline_plan
 from mpplanner.errors import ModelError
 from mpplanner.graph import ops
-from mpplanner.graph.model import Kind
 from mpplanner.hardware.schema import TargetPlatformCapabilities
 from mpplanner.readers.tflite.reader import TFLiteSource, from_bytes
 from mpplanner.resources.costs import CostModel
@@ -55,8 +54,8 @@ def repacked(
 def _planned(source: TFLiteSource, given: Usage, keeps_order: bool) -> tuple[list[int], list[int]]:
     """Our order of operators, and an offset for each tensor. Ops on state keep their order."""
     candidates, graph = given.model.candidates, source.graph
-    has_state = any(tensor.kind is Kind.STATE for tensor in graph.tensors.values())
-    freedom = {"order": "listed" if has_state or keeps_order else "planned", "allocator": "planned"}
+    is_listed = graph.has_state or keeps_order
+    freedom = {"order": "listed" if is_listed else "planned", "allocator": "planned"}
     runtime = candidates.tpc.runtime.model_copy(update=freedom)
     freed = replace(candidates, tpc=candidates.tpc.model_copy(update={"runtime": runtime}))
     usage = Usage(CostModel.public(freed, "deployed"), given.widths)

@@ -23,8 +23,8 @@ _SIZES = ("pow", "abs", "norm")
 def add_faults(graph: Graph, store: SampleStore) -> None:
     """In each, a few values lie twice as far from their middle as any did."""
     for name in reconstructed(graph):
-        low = np.min([x[name].min(0) for x in store.chunks(64)], 0).ravel()
-        high = np.max([x[name].max(0) for x in store.chunks(64)], 0).ravel()
+        ends = np.array([(x[name].min(0), x[name].max(0)) for x in store.chunks(64)])
+        low, high = ends.min((0, 1)).ravel(), ends.max((0, 1)).ravel()
         for fault in range(_FAULTS):
             sample = {key: stack[0] for key, stack in next(store.chunks(1)).items()}
             start = low.size * fault // _FAULTS

@@ -119,17 +119,7 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     module, fresh, changed = private_copy(original), None, list[str]()
     kept = snapshot.of_module(original, module)
     if example is None:
-        given = with_state_arguments(module, signature, request, declared_batch(original))
-        moved = map_arrays(given.arguments, lambda _, x: x.to(device))
-        prober = ModuleProber(module, signature, given.origin)
-        sample = prober.example(moved, given.guessed)
-        if not on_meta and (
-            prober.written or changed_attributes(kept, module) or not prober.repeats()
-        ):
-            fresh = private_copy(original)
-            changed = [*prober.written, *changed_attributes(fresh, module)]
-            assigned = (x for x, _ in fresh.named_buffers() if prober.written.get(x))
-            sample = replace(sample, assigned=tuple(assigned))
+        sample, fresh, changed = _probed(original, module, kept, request, device)
     else:
         sample = Example.from_json(example, device)
         if not sample.binds_closures:
@@ -153,10 +143,29 @@ def _read_module(original: nn.Module, request: Request, example: Any) -> TorchSo
     if fresh is not None and example is None:
         uncut = replace(sample, outputs=())
         whole = _runnable(program, held, uncut, original) if sample.outputs else runnable
-        check_memory(fresh, signature, sample.arguments, whole.graph, [*dict.fromkeys(changed)])
+        check_memory(fresh, signature, sample.arguments, whole.graph, changed)
     if _generates_text(original):
         runnable = replace(runnable, graph=_with_cache(runnable.graph))
     return TorchSource(signature, runnable, sample, program, held, module, kept)
+
+
+def _probed(
+    original: nn.Module, module: nn.Module, kept: nn.Module, request: Request, device: torch.device
+) -> tuple[Example, nn.Module | None, list[str]]:
+    """One sample. If calls change `module`, also a copy that has not run, and what they change."""
+    signature = signature_of(original)
+    given = with_state_arguments(module, signature, request, declared_batch(original))
+    moved = map_arrays(given.arguments, lambda _, x: x.to(device))
+    prober = ModuleProber(module, signature, given.origin)
+    sample = prober.example(moved, given.guessed)
+    if device.type == "meta":
+        return sample, None, []
+    if not prober.written and not changed_attributes(kept, module) and prober.repeats():
+        return sample, None, []
+    fresh = private_copy(original)
+    changed = dict.fromkeys([*prober.written, *changed_attributes(fresh, module)])
+    assigned = tuple(name for name, _ in fresh.named_buffers() if prober.written.get(name))
+    return replace(sample, assigned=assigned), fresh, list(changed)
 
 
 def _runnable(

@@ -52,21 +52,18 @@ def check_memory(
     module, states = private_copy(fresh), graph.own_states.keys()
     if unset := states - dict(fresh.named_buffers()).keys():
         raise _refusal(sorted(unset))
+
+    def results(model: nn.Module, given: Arguments = arguments) -> list[torch.Tensor]:
+        return [*_results(model, signature, given), *map(model.get_buffer, states)]
+
     for call in range(min(max(_MOST_WORK // (1 + work), _FEWEST_CALLS), _MOST_CALLS)):
         twin, given = private_copy(fresh), _varied(arguments, call)
         for name in states:
             setattr(*owner_of(twin, name), module.get_buffer(name).clone())
-        pair = (
-            [*_results(x, signature, given), *map(x.get_buffer, states)] for x in (module, twin)
-        )
         with contextlib.suppress(RuntimeError):  # memory that all copies share has a traced value
-            if are_same(*pair):
+            if are_same(results(module, given), results(twin, given)):
                 continue
         raise _refusal([name for name in changed if name not in states])
-
-    def results(model: nn.Module) -> list[torch.Tensor]:
-        return [*_results(model, signature, arguments), *map(model.get_buffer, states)]
-
     if steering := list(_steering_counters(module, results)):
         raise _refusal(steering)
 

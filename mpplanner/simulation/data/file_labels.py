@@ -45,8 +45,8 @@ def labels_of(
 ) -> np.ndarray | Unusable | None:
     """From a table of labels, or else from the folders that the files lie in."""
     if cells is None and files.classes is not None:
-        cells = {x: (class_by_place(x, folder, files),) for x in folder.files}
-        known = set(map(class_name, listed(files.classes) or ()))
+        known = stated_classes(files)
+        cells = {x: (class_by_place(x, folder, known),) for x in folder.files}
         if not any(class_name(name) in known for (name,) in cells.values()):
             raise DataError(
                 f"No file or folder of {files.path} is named after one of --classes. If a table's "
@@ -71,9 +71,12 @@ def labels_of(
     return np.array([by_path[path] for path in paths])
 
 
-def class_by_place(path: Path, folder: Folder, files: Files) -> str:
+def stated_classes(files: Files) -> set[str]:
+    return set(map(class_name, listed(files.classes) or ()))
+
+
+def class_by_place(path: Path, folder: Folder, known: set[str]) -> str:
     """The innermost folder that is named after a class, or else the file's own."""
-    known = set(map(class_name, listed(files.classes) or ()))
     places = path.relative_to(folder.path).parts[-2::-1] or (path.stem,)
     return next((name for name in places if class_name(name) in known), places[0])
 
@@ -92,13 +95,12 @@ def _read_labels(
             f"{path} names no file of {folder}. Give it a row for each file, with the file's name "
             "and its label. Check its quotes, and that its paths have no other folders."
         )
-    suffixes, keys = (
-        {_key(x.suffix) for x in files} - {""},
-        (_key(_cell(x, column)) for _, x in lines),
-    )
-    start = next(
-        i for i, x in enumerate(keys) if x in named or (" " not in x and x.endswith((*suffixes,)))
-    )
+    suffixes = tuple({_key(x.suffix) for x in files} - {""})
+
+    def is_file(key: str) -> bool:
+        return key in named or (" " not in key and key.endswith(suffixes))
+
+    start = next(i for i, (_, x) in enumerate(lines) if is_file(_key(_cell(x, column))))
     above, body = [cells for _, cells in lines[:start]], lines[start:]
     header, wanted = _label_columns(path, above, body, column, columns)
     width = len(header or body[0][1])

@@ -16,7 +16,12 @@ from mpplanner.graph.model import Graph
 from mpplanner.simulation.data import user_files
 from mpplanner.simulation.data.binding import Batch, Origin, Signature
 from mpplanner.simulation.data.drawing import Drawn, Reservoir, drawn_streams
-from mpplanner.simulation.data.file_labels import class_by_place, labelled_files, labels_of
+from mpplanner.simulation.data.file_labels import (
+    class_by_place,
+    labelled_files,
+    labels_of,
+    stated_classes,
+)
 from mpplanner.simulation.data.files import Files, find
 from mpplanner.simulation.data.label_cells import are_numbers, label_numbers
 from mpplanner.simulation.data.labels import Unusable
@@ -44,6 +49,7 @@ class FileSamples:
         self._kind, folder = find(files)
         self._folder, self._file_labels = labelled_files(files, folder)
         self._paths, self._most = self._folder.files[:most], most
+        self._classes = stated_classes(files)
         self._seen: set[str] = set()
         self._how = ""
 
@@ -98,7 +104,7 @@ class FileSamples:
             return self._file_labels[path][0]
         if isinstance(sample.label, _Cells):
             return sample.label.commonest[0]
-        return class_by_place(path, self._folder, self._files) if sample.label is None else None
+        return class_by_place(path, self._folder, self._classes) if sample.label is None else None
 
     def _users_offers(self) -> Iterator[Offer]:
         self._how = f"made by {getattr(self._files.preprocess, '__name__', 'your function')}."

@@ -106,9 +106,8 @@ class NumberTable:
             falls = [(steps < 0).sum() > 2 and (steps <= 0).all() for steps in readings]
             rises = [(steps >= 0).all() for steps in readings]
             is_backwards = any(falls) and not any(rises)
-            are_instants = len(set(cells)) > max(
-                _FEWEST_INSTANTS, 0.9 * len(cells)
-            )  # not intervals
+            # Instants differ from one another, where intervals repeat.
+            are_instants = len(set(cells)) > max(_FEWEST_INSTANTS, 0.9 * len(cells))
             jumps = are_instants and readings and all(np.mean(x < 0) > 0.25 for x in readings)
             if is_backwards or jumps:
                 raise DataError(

@@ -32,7 +32,7 @@ from mpplanner.simulation.data.real_labels import (
 )
 from mpplanner.simulation.data.stacking import stack_inputs
 from mpplanner.simulation.synthetic.settings import Synthetic
-from mpplanner.tools.grading.runners import Engine, FileRunner, has_state, runner_for
+from mpplanner.tools.grading.runners import Engine, FileRunner, runner_for
 
 if TYPE_CHECKING:
     from mpplanner.tools.grading.streams import StreamRunner
@@ -70,7 +70,7 @@ def graded(
 ) -> Grade | None:
     """None if there are no labels and no metric."""
     is_coded, streamer = is_quantized(source.graph), None
-    if states or has_state(source.graph):
+    if states or source.graph.has_state:
         from mpplanner.tools.grading.streams import StreamRunner
 
         streamer = StreamRunner.of(source, states)

@@ -14,7 +14,7 @@ from mpplanner.device.fixed_point import nearest
 from mpplanner.device.program import BoundProgram
 from mpplanner.device.tflite.loading import load
 from mpplanner.errors import DataError, ModelError, first_few, first_line
-from mpplanner.graph.model import Graph, Kind
+from mpplanner.graph.model import Graph
 from mpplanner.planning.exact.model import is_quantized
 from mpplanner.readers.dispatch import is_instance
 from mpplanner.readers.input_ranges import input_ranges
@@ -71,7 +71,7 @@ class FileRunner:
 def runner_for(source: Source) -> FileRunner:
     """Raises ModelError for a model that cannot be run so."""
     graph = source.graph
-    if has_state(graph):
+    if graph.has_state:
         raise ModelError(f"{graph.name} carries state, so its samples are not independent calls.")
     if isinstance(source, TFLiteSource):
         if is_quantized(graph):
@@ -80,10 +80,6 @@ def runner_for(source: Source) -> FileRunner:
     if is_instance(source, "mpplanner.readers.onnx.reader", "OnnxSource"):
         return FileRunner(graph, "onnxruntime", _session(source.original(), graph), _grids(source))
     return FileRunner(graph, "pytorch", _in_torch(source))
-
-
-def has_state(graph: Graph) -> bool:
-    return bool(graph.states) or any(x.kind is Kind.STATE for x in graph.tensors.values())
 
 
 def loaded(source: TFLiteSource) -> BoundProgram:
